@@ -1,0 +1,134 @@
+/* The slow path of appending: opening and growing the log, clock pairs, text, and counting loss. */
+#include <errno.h>
+#include <string.h>
+#include <time.h>
+
+#include "log/internal.h"
+
+LP_THREAD_LOCAL struct lp_cursor lp_cursor;
+
+static LP_THREAD_LOCAL struct lp_file file;
+static LP_THREAD_LOCAL bool failed;
+static LP_THREAD_LOCAL uint64_t pair_interval;
+
+/* In TSC ticks. The interval doubles, so that no event lies further from the last pair than the
+ * pairs so far reach: the times of a killed program convert as well as any. */
+enum { FIRST_PAIR_INTERVAL = 1 << 16, LONGEST_PAIR_INTERVAL = 1 << 28, TIGHT_BRACKET = 1 << 10 };
+
+uint64_t lp_boottime(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
+}
+
+static void count_loss(enum lp_type type, uint64_t time)
+{
+    if (!file.header)
+        return;
+    enum lp_loss loss = type == LP_ENTER                      ? LP_LOST_CALLS
+                        : type == LP_BEGIN || type == LP_MARK ? LP_LOST_MARKERS
+                                                              : LP_LOST_OTHER;
+    file.header->dropped[loss]++;
+    if (!file.header->stop_time)
+        file.header->stop_time = time;
+}
+
+/* A log that has failed to grow stays stopped, so that what it holds has no holes. */
+static bool make_room(size_t slots)
+{
+    while (!failed && (!lp_cursor.next || (size_t)(lp_cursor.limit - lp_cursor.next) < slots)) {
+        int saved_errno = errno;
+        bool is_new = !file.header;
+        int error =
+            is_new ? lp_file_create(&file) : lp_file_grow(&file, slots * sizeof *file.chunk);
+        if (error) {
+            failed = true;
+            lp_cursor.limit = lp_cursor.next;
+            if (file.header)
+                file.header->stop_errno = error;
+        } else {
+            lp_cursor.next = file.chunk;
+            lp_cursor.limit = file.chunk + file.chunk_size / sizeof *file.chunk;
+            if (is_new)
+                lp_watch_thread_exit();
+        }
+        errno = saved_errno;
+    }
+    return !failed;
+}
+
+static void write_clock_pair(void)
+{
+    if (!lp_switches->tsc) {
+        lp_cursor.attend_at = UINT64_MAX;
+        return;
+    }
+    uint64_t before, boottime, after;
+    int tries = 8; /* An interrupt between the readings would make a poor pair. */
+    do {
+        before = lp_now();
+        boottime = lp_boottime();
+        after = lp_now();
+    } while (after - before > TIGHT_BRACKET && --tries);
+    lp_commit(lp_cursor.next++, before + (after - before) / 2, LP_CLOCK,
+              boottime - lp_template.image);
+    if (pair_interval < LONGEST_PAIR_INTERVAL)
+        pair_interval = pair_interval ? 2 * pair_interval : FIRST_PAIR_INTERVAL;
+    lp_cursor.attend_at = after + pair_interval;
+}
+
+static void write_data(struct lp_slot *slot, const char *data, size_t size)
+{
+    for (size_t done = 0; done < size; done += LP_DATA_BYTES, slot++) {
+        uint64_t words[2] = {0, 0};
+        memcpy(words, data + done, size - done < LP_DATA_BYTES ? size - done : LP_DATA_BYTES);
+        lp_commit(slot, words[0], LP_DATA, words[1]);
+    }
+}
+
+void lp_append_data(uint64_t time, enum lp_type type, uint64_t payload, const void *data,
+                    size_t size)
+{
+    if (lp_cursor.busy) {
+        count_loss(type, time);
+        return;
+    }
+    lp_set_busy(true);
+    size_t slots = 1 + (size + LP_DATA_BYTES - 1) / LP_DATA_BYTES;
+    if (make_room(slots + 1)) {
+        if (time >= lp_cursor.attend_at)
+            write_clock_pair();
+        write_data(lp_cursor.next + 1, data, size);
+        lp_commit(lp_cursor.next, time, type, payload);
+        lp_cursor.next += slots;
+    } else {
+        count_loss(type, time);
+    }
+    lp_set_busy(false);
+}
+
+void lp_append_text(enum lp_type type, uint32_t key, const char *text, size_t size)
+{
+    size = size < LP_MAX_TEXT ? size : LP_MAX_TEXT;
+    if (lp_recording())
+        lp_append_data(lp_now(), type, (uint64_t)key << 24 | size, text, size);
+}
+
+/* Makes the next record bring a clock pair with it. */
+void lp_request_clock_pair(void)
+{
+    lp_cursor.attend_at = 0;
+}
+
+void lp_close_log(bool trim)
+{
+    int saved_errno = errno;
+    lp_set_busy(true);
+    lp_file_close(&file, trim ? lp_cursor.next : NULL);
+    lp_cursor.next = lp_cursor.limit = NULL;
+    lp_cursor.attend_at = pair_interval = 0;
+    failed = false;
+    lp_set_busy(false);
+    errno = saved_errno;
+}

@@ -1,0 +1,162 @@
+/* A log file grows by chunks, and only the newest is mapped, so memory stays constant.
+ *
+ * No descriptor stays open: programs close descriptors that they do not know, and reuse the
+ * numbers. System calls are made directly, because libc's wrappers are cancellation points and
+ * some of them are our own probes. */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "log/internal.h"
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+
+enum { LARGEST_CHUNK = 1 << 20 };
+
+static size_t page_size(void)
+{
+    return (size_t)getpagesize();
+}
+
+/* snprintf is not safe in a signal handler. */
+static char *put_number(char *at, uint64_t number, const char *then)
+{
+    char digits[20];
+    size_t count = 0;
+    do
+        digits[count++] = (char)('0' + number % 10);
+    while (number /= 10);
+    while (count)
+        *at++ = digits[--count];
+    return stpcpy(at, then);
+}
+
+static int open_log(const struct lp_file *file, int flags)
+{
+    char path[PATH_MAX + 80];
+    char *at = stpcpy(stpcpy(path, lp_folder), "/");
+    at = put_number(at, (uint64_t)lp_template.pid, "-");
+    at = put_number(at, lp_template.image, "-");
+    put_number(at, file->serial, ".lplog");
+    return (int)syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | flags, 0600);
+}
+
+static int write_zeros(int fd, size_t offset, size_t size)
+{
+    static const char zeros[4096];
+    for (size_t end = offset + size; offset < end;) {
+        size_t count = end - offset < sizeof zeros ? end - offset : sizeof zeros;
+        long written = syscall(SYS_pwrite64, fd, zeros, count, offset);
+        if (written < 0 && errno != EINTR)
+            return errno;
+        offset += written < 0 ? 0 : (size_t)written;
+    }
+    return 0;
+}
+
+/* Space is reserved before it is mapped: a write to a hole on a full disk would be SIGBUS, and
+ * growing past `ulimit -f` would be SIGXFSZ. */
+static int reserve(int fd, size_t offset, size_t size)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size > limit.rlim_cur)
+        return EFBIG;
+    while (syscall(SYS_fallocate, fd, 0, offset, size) != 0) {
+        if (errno == EOPNOTSUPP || errno == ENOSYS)
+            return write_zeros(fd, offset, size);
+        if (errno != EINTR)
+            return errno;
+    }
+    return 0;
+}
+
+static int map_more(struct lp_file *file, int flags, size_t size, void **mapped)
+{
+    int fd = open_log(file, flags);
+    if (fd < 0)
+        return errno;
+    int error = reserve(fd, file->size, size);
+    if (!error) {
+        *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)file->size);
+        error = *mapped == MAP_FAILED ? errno : 0;
+    }
+    syscall(SYS_close, fd);
+    if (!error)
+        file->size += size;
+    return error;
+}
+
+/* The first page holds the header and stays mapped, to count what is dropped later. */
+int lp_file_create(struct lp_file *file)
+{
+    static _Atomic unsigned serial;
+    *file = (struct lp_file){.serial = serial++};
+    void *page = NULL;
+    int error = map_more(file, O_CREAT | O_EXCL, page_size(), &page);
+    if (error)
+        return error;
+    file->header = page;
+    *file->header = lp_template;
+    file->header->tid = (int32_t)syscall(SYS_gettid);
+    atomic_signal_fence(memory_order_seq_cst);
+    memcpy(file->header->magic, LP_MAGIC, sizeof file->header->magic);
+    file->chunk = (struct lp_slot *)(file->header + 1);
+    file->chunk_size = page_size() - sizeof *file->header;
+    return 0;
+}
+
+static void unmap_chunk(struct lp_file *file)
+{
+    if (file->chunk != (struct lp_slot *)(file->header + 1))
+        munmap(file->chunk, file->chunk_size);
+}
+
+/* Each chunk is as large as the file so far, so that a short thread costs a page. */
+int lp_file_grow(struct lp_file *file, size_t at_least)
+{
+    size_t size = file->size < LARGEST_CHUNK ? file->size : LARGEST_CHUNK;
+    while (size < at_least)
+        size *= 2;
+    void *chunk = NULL;
+    int error = map_more(file, 0, size, &chunk);
+    if (error)
+        return error;
+    madvise(chunk, size, MADV_POPULATE_WRITE); /* Cheaper than a fault for each page. */
+    unmap_chunk(file);
+    file->chunk = chunk;
+    file->chunk_size = size;
+    return 0;
+}
+
+/* Gives back the space after `used_up_to`, unless that is NULL. */
+void lp_file_close(struct lp_file *file, const struct lp_slot *used_up_to)
+{
+    if (!file->header)
+        return;
+    int fd = used_up_to && file->size > page_size() ? open_log(file, 0) : -1;
+    if (fd >= 0) {
+        size_t used = (size_t)(used_up_to - file->chunk) * sizeof *used_up_to;
+        syscall(SYS_ftruncate, fd, file->size - file->chunk_size + used);
+        syscall(SYS_close, fd);
+    }
+    unmap_chunk(file);
+    munmap(file->header, page_size());
+    *file = (struct lp_file){0};
+}
+
+/* Reads the start of a small file, such as one in /proc, and ends it with a NUL. */
+size_t lp_read_file(const char *path, char *buffer, size_t capacity)
+{
+    int fd = (int)syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC, 0);
+    long size = fd < 0 ? 0 : syscall(SYS_read, fd, buffer, capacity - 1);
+    if (fd >= 0)
+        syscall(SYS_close, fd);
+    buffer[size = size < 0 ? 0 : size] = '\0';
+    return (size_t)size;
+}

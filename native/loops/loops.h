@@ -1,0 +1,7 @@
+/* Sequential loops that NumPy cannot express. Each has a plain Python twin in tests/test_loops.py.
+ * The caller owns all memory, scratch space included, so no loop can fail. */
+#pragma once
+
+#include <stdint.h>
+
+#define LOOP __attribute__((visibility("default"))) int64_t

@@ -1,0 +1,79 @@
+/* Spans come sorted by track, then start, then end falling. Each loop takes O(n). */
+#include "loops.h"
+
+/* A span's parent is the latest earlier span on its track that ends no sooner. */
+LOOP lp_find_parents(int64_t count, const int32_t *track, const int64_t *end, int32_t *parent)
+{
+    for (int64_t i = 0; i < count; i++) {
+        int32_t outer = i > 0 && track[i - 1] == track[i] ? (int32_t)(i - 1) : -1;
+        while (outer >= 0 && end[outer] < end[i])
+            outer = parent[outer];
+        parent[i] = outer;
+    }
+    return 0;
+}
+
+struct pieces {
+    int32_t *track;
+    int64_t *start;
+    int32_t *owner;
+    int64_t count;
+};
+
+static void hand_to(struct pieces *pieces, int32_t track, int64_t time, int32_t owner)
+{
+    int64_t last = pieces->count - 1;
+    if (last >= 0 && pieces->track[last] == track && pieces->start[last] == time)
+        last = --pieces->count - 1; /* The previous piece would be empty. */
+    if (last >= 0 && pieces->track[last] == track && pieces->owner[last] == owner)
+        return;
+    pieces->track[pieces->count] = track;
+    pieces->start[pieces->count] = time;
+    pieces->owner[pieces->count++] = owner;
+}
+
+/* Cuts each track into pieces that belong to the open span that started last, or to -1 where none
+ * is open. A piece lasts until the next one. This needs no proper nesting. Returns the count, at
+ * most twice that of the spans. */
+LOOP lp_flatten(int64_t count, const int32_t *track, const int64_t *start, const int64_t *end,
+                int32_t *stack, int32_t *piece_track, int64_t *piece_start, int32_t *piece_owner)
+{
+    struct pieces pieces = {piece_track, piece_start, piece_owner, 0};
+    int64_t depth = 0;
+    for (int64_t i = 0; i < count; i++) {
+        stack[depth++] = (int32_t)i;
+        hand_to(&pieces, track[i], start[i], (int32_t)i);
+        int64_t next = i + 1 < count && track[i + 1] == track[i] ? start[i + 1] : INT64_MAX;
+        while (depth > 0 && end[stack[depth - 1]] <= next) {
+            int64_t now = end[stack[depth - 1]];
+            while (depth > 0 && end[stack[depth - 1]] <= now)
+                depth--;
+            hand_to(&pieces, track[i], now, depth > 0 ? stack[depth - 1] : -1);
+        }
+    }
+    return pieces.count;
+}
+
+/* Pairs one thread's entries with its exits, in the order of the log. An exit closes the innermost
+ * open call of its function, and with it any call inside whose own exit was lost (as by longjmp).
+ * An exit with no open call is from a frame older than the recording, and closes nothing. */
+LOOP lp_pair_calls(int64_t count, const uint8_t *is_entry, const int64_t *function, int64_t *stack,
+                   int64_t *still_open, int64_t *closer)
+{
+    int64_t depth = 0;
+    for (int64_t i = 0; i < count; i++) {
+        closer[i] = -1;
+        if (is_entry[i]) {
+            stack[depth++] = i;
+            still_open[function[i]]++;
+        } else if (still_open[function[i]] > 0) {
+            int64_t entry;
+            do {
+                entry = stack[--depth];
+                still_open[function[entry]]--;
+                closer[entry] = i;
+            } while (function[entry] != function[i]);
+        }
+    }
+    return 0;
+}

@@ -1,0 +1,229 @@
+/* Giving each function an id, and writing its name to the log the first time that it is seen. */
+#include "probes/python/probe.h"
+
+/* The stable ABI keeps this function for good, but newer headers no longer declare it. */
+extern PyObject *weakref_target(PyObject *ref) __asm__("PyWeakref_GetObject");
+
+/* The stable ABI has no way to a C function's PyMethodDef, its only lasting identity. These are
+ * the starts of the two objects that have one. set_up_functions checks them against the truth. */
+struct builtin {
+    PyObject_HEAD
+    PyMethodDef *definition;
+    PyObject *self, *module;
+};
+
+struct descriptor {
+    PyObject_HEAD
+    PyObject *type, *name, *qualname;
+    PyMethodDef *definition;
+};
+
+static struct function *table;
+static size_t capacity, used;
+static struct function unrecorded;
+static PyObject *own_module, *own_prefix, *library_prefix;
+static PyTypeObject *builtin_method_type;
+static bool layouts_hold;
+
+static struct function *slot_for(const void *key)
+{
+    size_t i = (uintptr_t)key * 0x9e3779b97f4a7c15u >> 32;
+    for (;; i++)
+        if (table[i &= capacity - 1].key == key || !table[i].key)
+            return &table[i];
+}
+
+static bool grow_table(void)
+{
+    struct function *old = table, *larger = calloc(capacity ? 2 * capacity : 1024, sizeof *table);
+    if (!larger)
+        return false;
+    size_t old_capacity = capacity;
+    table = larger;
+    capacity = capacity ? 2 * capacity : 1024;
+    for (size_t i = 0; i < old_capacity; i++)
+        if (old[i].key)
+            *slot_for(old[i].key) = old[i];
+    free(old);
+    return true;
+}
+
+static struct function *remember(struct function function)
+{
+    if (2 * used >= capacity && !grow_table()) {
+        Py_XDECREF(function.code_ref);
+        return &unrecorded;
+    }
+    struct function *slot = slot_for(function.key);
+    used += !slot->key;
+    Py_XDECREF(slot->code_ref);
+    *slot = function;
+    slot->generation = lp_generation;
+    return slot;
+}
+
+/* An attribute as UTF-8 bytes, or NULL. */
+static PyObject *text_of(PyObject *object, const char *attribute)
+{
+    PyObject *value = object ? PyObject_GetAttrString(object, attribute) : NULL;
+    PyObject *bytes = value ? PyUnicode_AsEncodedString(value, "utf-8", "backslashreplace") : NULL;
+    Py_XDECREF(value);
+    PyErr_Clear();
+    return bytes;
+}
+
+static const char *chars(PyObject *bytes)
+{
+    return bytes ? PyBytes_AsString(bytes) : "";
+}
+
+static const char *after_prefix(const char *text, PyObject *prefix)
+{
+    size_t size = (size_t)PyBytes_Size(prefix);
+    return strncmp(text, chars(prefix), size) == 0 ? text + size : NULL;
+}
+
+static uint32_t define(const char *category, const char *name, const char *file, long line)
+{
+    static char text[LP_MAX_TEXT];
+    int size = snprintf(text, sizeof text, "%s%c%.8000s%c%.8000s%c%ld", category, 0, name, 0, file,
+                        0, line);
+    uint32_t id = lp_new_id();
+    lp_append_text(LP_NAME, id, text, (size_t)size);
+    return id;
+}
+
+static struct function *describe_code(PyObject *code)
+{
+    PyObject *name = text_of(code, "co_name"), *file = text_of(code, "co_filename");
+    PyObject *qualname = text_of(code, "co_qualname"); /* 3.10 has none. */
+    PyObject *line = PyObject_GetAttrString(code, "co_firstlineno");
+    struct function function = {.key = code, .code_ref = PyWeakref_NewRef(code, NULL)};
+    if (line && function.code_ref && !after_prefix(chars(file), own_prefix))
+        function.id =
+            define("python", chars(qualname ? qualname : name), chars(file), PyLong_AsLong(line));
+    const char *library_file = after_prefix(chars(file), library_prefix);
+    function.handoff = library_file ? find_handoff(library_file, chars(name)) : NULL;
+    Py_XDECREF(name);
+    Py_XDECREF(file);
+    Py_XDECREF(qualname);
+    Py_XDECREF(line);
+    PyErr_Clear();
+    return function.code_ref ? remember(function) : &unrecorded;
+}
+
+struct function *python_function(PyObject *code)
+{
+    struct function *known = slot_for(code);
+    if (lp_likely(known->key && known->generation == lp_generation &&
+                  weakref_target(known->code_ref) == code))
+        return known;
+    return describe_code(code);
+}
+
+static bool is_builtin(PyObject *callable)
+{
+    return Py_IS_TYPE(callable, &PyCFunction_Type) || Py_IS_TYPE(callable, builtin_method_type);
+}
+
+bool is_c_function(PyObject *callable)
+{
+    return layouts_hold && (is_builtin(callable) || Py_IS_TYPE(callable, &PyMethodDescr_Type));
+}
+
+static PyMethodDef *definition_of(PyObject *callable)
+{
+    return is_builtin(callable) ? ((struct builtin *)callable)->definition
+                                : ((struct descriptor *)callable)->definition;
+}
+
+PyObject *bound_self(PyObject *callable)
+{
+    return is_builtin(callable) ? ((struct builtin *)callable)->self : NULL;
+}
+
+/* The class that defines a bound method. Its instance may be of any subclass. */
+static PyObject *defining_class(PyObject *self, PyMethodDef *definition)
+{
+    PyTypeObject *type = Py_TYPE(self);
+    for (; type; type = PyType_GetSlot(type, Py_tp_base))
+        for (PyMethodDef *method = PyType_GetSlot(type, Py_tp_methods); method && method->ml_name;
+             method++)
+            if (method == definition)
+                return (PyObject *)type;
+    return NULL;
+}
+
+/* What goes before the dot: `list` for list.append, `time` for time.sleep. */
+static PyObject *owner_name(PyObject *callable, PyMethodDef *definition)
+{
+    if (!is_builtin(callable))
+        return text_of(((struct descriptor *)callable)->type, "__name__");
+    PyObject *self = bound_self(callable);
+    PyObject *class = self ? defining_class(self, definition) : NULL;
+    if (class || (self && PyType_Check(self)))
+        return text_of(class ? class : self, "__name__");
+    return text_of(callable, "__module__");
+}
+
+static struct function *describe_c_function(PyObject *callable, PyMethodDef *definition)
+{
+    struct function function = {.key = definition, .c_name = definition->ml_name};
+    if (bound_self(callable) != own_module) {
+        char name[512];
+        PyObject *owner = owner_name(callable, definition);
+        bool is_plain = !owner || strcmp(chars(owner), "builtins") == 0;
+        snprintf(name, sizeof name, "%s%s%s", is_plain ? "" : chars(owner), is_plain ? "" : ".",
+                 definition->ml_name);
+        Py_XDECREF(owner);
+        function.id = define("python_c", name, "", 0);
+        function.handoff = find_handoff("", name);
+    }
+    return remember(function);
+}
+
+struct function *c_function(PyObject *callable)
+{
+    PyMethodDef *definition = definition_of(callable);
+    struct function *known = slot_for(definition);
+    if (lp_likely(known->generation == lp_generation && known->c_name == definition->ml_name))
+        return known;
+    return describe_c_function(callable, definition);
+}
+
+static bool check_layouts(void)
+{
+    static PyMethodDef definition = {"probe", (PyCFunction)PyObject_GetAttr, METH_O, NULL};
+    PyObject *builtin = PyCFunction_NewEx(&definition, Py_None, NULL);
+    PyObject *descriptor = PyDescr_NewMethod(&PyList_Type, &definition);
+    bool hold = builtin && descriptor && definition_of(builtin) == &definition &&
+                bound_self(builtin) == Py_None && definition_of(descriptor) == &definition &&
+                ((struct descriptor *)descriptor)->type == (PyObject *)&PyList_Type;
+    Py_XDECREF(builtin);
+    Py_XDECREF(descriptor);
+    return hold;
+}
+
+/* The type of a method that is told its defining class. The stable ABI does not name it. */
+static PyTypeObject *find_builtin_method_type(void)
+{
+    static PyMethodDef definition = {"probe", (PyCFunction)PyObject_GetAttr,
+                                     METH_METHOD | METH_FASTCALL | METH_KEYWORDS, NULL};
+    PyObject *method = PyCMethod_New(&definition, Py_None, NULL, &PyList_Type);
+    PyTypeObject *type = method ? Py_TYPE(method) : NULL;
+    Py_XDECREF(method);
+    return type;
+}
+
+bool set_up_functions(PyObject *module, PyObject *own_folder, PyObject *library_folder)
+{
+    own_module = module;
+    own_prefix = Py_NewRef(own_folder);
+    library_prefix = Py_NewRef(library_folder);
+    builtin_method_type = find_builtin_method_type();
+    layouts_hold = builtin_method_type && check_layouts();
+    if (!layouts_hold)
+        lp_info("problem", "c_calls", strlen("c_calls"));
+    PyErr_Clear();
+    return table || grow_table();
+}

@@ -1,0 +1,185 @@
+/* Hand-offs through the standard library's queues, events, futures and threads.
+ *
+ * The semaphore probe sees a thread that blocks. These records also cover one that did not have
+ * to, because its item was already there. That thread would wait if it were faster, so a what-if
+ * has to know. */
+#include "probes/python/probe.h"
+
+/* An object has several things to wait for. They get the addresses just after its own. */
+enum facet { ITEMS, ROOM, ALL_DONE };
+
+typedef void action(PyObject *self, PyObject *result);
+
+struct handoff {
+    const char *file, *name; /* A file of the standard library, or "" for a C function. */
+    action *on_entry, *on_return;
+};
+
+static uint64_t object(PyObject *self, enum facet facet)
+{
+    return LP_OBJECT(LP_ADDRESS, (uintptr_t)self + facet);
+}
+
+/* Borrowed, and straight from the instance, since a property would run Python code. */
+static PyObject *field(PyObject *self, const char *name)
+{
+    PyObject *fields = PyObject_GenericGetDict(self, NULL);
+    PyObject *value = fields ? PyDict_GetItemString(fields, name) : NULL;
+    Py_XDECREF(fields);
+    return value;
+}
+
+static long number_field(PyObject *self, const char *name)
+{
+    PyObject *value = field(self, name);
+    return value && PyLong_Check(value) ? PyLong_AsLong(value) : -1;
+}
+
+static bool is_native(PyObject *value)
+{
+    return PyType_GetFlags(Py_TYPE(value)) & Py_TPFLAGS_IMMUTABLETYPE;
+}
+
+static long queue_length(PyObject *self)
+{
+    PyObject *items = field(self, "queue");
+    return items && is_native(items) ? PyObject_Length(items) : -1;
+}
+
+#define ACTION(name)                                                                               \
+    static void name(PyObject *self __attribute__((unused)),                                       \
+                     PyObject *result __attribute__((unused)))
+
+ACTION(give)
+{
+    lp_append(LP_SIGNAL, object(self, ITEMS));
+}
+
+ACTION(take)
+{
+    lp_receive(object(self, ITEMS), 1);
+}
+
+/* With n places free, the put needs the nth latest get, just as a get with n items queued needs
+ * the nth latest put. */
+ACTION(queue_put)
+{
+    long length = queue_length(self), places = number_field(self, "maxsize") - length;
+    if (length >= 0 && places > 0)
+        lp_receive(object(self, ROOM), (uint64_t)places);
+    give(self, result);
+}
+
+ACTION(queue_get)
+{
+    long length = queue_length(self);
+    if (length > 0)
+        lp_receive(object(self, ITEMS), (uint64_t)length);
+    if (number_field(self, "maxsize") > 0)
+        lp_append(LP_SIGNAL, object(self, ROOM));
+}
+
+ACTION(simple_queue_got)
+{
+    PyObject *left = is_native(self) ? PyObject_CallMethod(self, "qsize", NULL) : NULL;
+    if (left)
+        lp_receive(object(self, ITEMS), (uint64_t)PyLong_AsLong(left) + 1);
+    Py_XDECREF(left);
+}
+
+ACTION(done)
+{
+    lp_append(LP_SIGNAL, object(self, ALL_DONE));
+}
+
+ACTION(all_done)
+{
+    lp_receive(object(self, ALL_DONE), 0);
+}
+
+ACTION(event_waited)
+{
+    if (field(self, "_flag") == Py_True)
+        take(self, result);
+}
+
+ACTION(semaphore_acquired)
+{
+    long left = number_field(self, "_value");
+    if (result == Py_True && left >= 0)
+        lp_receive(object(self, ITEMS), (uint64_t)left + 1);
+}
+
+ACTION(name_thread)
+{
+    Py_ssize_t size;
+    PyObject *name = field(self, "_name");
+    const char *text = name ? PyUnicode_AsUTF8AndSize(name, &size) : NULL;
+    if (text)
+        lp_append_text(LP_THREAD_NAME, 0, text, (size_t)size);
+}
+
+ACTION(end_thread)
+{
+    name_thread(self, result);
+    give(self, result);
+}
+
+static const struct handoff handoffs[] = {
+    {"", "_thread.start_new_thread", NULL, NULL},
+    {"", "_thread.start_new", NULL, NULL},
+    {"", "SimpleQueue.put", give, NULL},
+    {"", "SimpleQueue.put_nowait", give, NULL},
+    {"", "SimpleQueue.get", NULL, simple_queue_got},
+    {"", "SimpleQueue.get_nowait", NULL, simple_queue_got},
+    {"queue.py", "_put", queue_put, NULL},
+    {"queue.py", "_get", queue_get, NULL},
+    {"queue.py", "task_done", done, NULL},
+    {"queue.py", "join", NULL, all_done},
+    {"threading.py", "_bootstrap_inner", name_thread, end_thread},
+    {"threading.py", "join", NULL, take},
+    {"threading.py", "set", give, NULL},
+    {"threading.py", "wait", NULL, event_waited},
+    {"threading.py", "release", give, NULL},
+    {"threading.py", "acquire", NULL, semaphore_acquired},
+    {"threading.py", "_wait", done, NULL},        /* An early arrival at a barrier... */
+    {"threading.py", "_release", all_done, NULL}, /* ...and the last. */
+    {"concurrent/futures/_base.py", "set_result", give, NULL},
+    {"concurrent/futures/_base.py", "set_exception", give, NULL},
+    {"concurrent/futures/_base.py", "__get_result", take, NULL},
+};
+
+const struct handoff *find_handoff(const char *library_file, const char *name)
+{
+    for (size_t i = 0; i < sizeof handoffs / sizeof *handoffs; i++)
+        if (strcmp(handoffs[i].name, name) == 0 && strcmp(handoffs[i].file, library_file) == 0)
+            return &handoffs[i];
+    return NULL;
+}
+
+bool starts_thread(const struct handoff *handoff)
+{
+    return handoff == &handoffs[0] || handoff == &handoffs[1];
+}
+
+static PyObject *self_of_running_method(void)
+{
+    PyObject *frame = (PyObject *)PyEval_GetFrame();
+    PyObject *locals = frame ? PyObject_GetAttrString(frame, "f_locals") : NULL;
+    PyObject *self = locals ? PyMapping_GetItemString(locals, "self") : NULL;
+    Py_XDECREF(locals);
+    return self;
+}
+
+/* `self` is given for a C function, and found in the frame for a Python one. */
+void hand_off(const struct handoff *handoff, bool entering, PyObject *self, PyObject *result)
+{
+    action *act = entering ? handoff->on_entry : handoff->on_return;
+    if (!act)
+        return;
+    self = handoff->file[0] ? self_of_running_method() : Py_XNewRef(self);
+    if (self)
+        act(self, result);
+    Py_XDECREF(self);
+    PyErr_Clear();
+}

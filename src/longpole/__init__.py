@@ -1,0 +1,51 @@
+"""longpole names the chain of work that sets a program's run time. See docs/python-api.md.
+
+Profiled programs import this package for its markers, so everything else loads on first use.
+"""
+
+from longpole.errors import Error
+from longpole.markers import mark, region
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from longpole.analysis.breakdown import breakdown
+    from longpole.analysis.path import critical_path
+    from longpole.analysis.slack import slack
+    from longpole.analysis.summary import summary
+    from longpole.analysis.whatif import whatif
+    from longpole.formats.inputs import load
+    from longpole.model.trace import Trace
+
+__version__ = "0.1.0"
+__all__ = [
+    "Error",
+    "Trace",
+    "breakdown",
+    "critical_path",
+    "load",
+    "mark",
+    "region",
+    "slack",
+    "summary",
+    "whatif",
+]
+
+_HOMES = {
+    "Trace": "model.trace",
+    "breakdown": "analysis.breakdown",
+    "critical_path": "analysis.path",
+    "load": "formats.inputs",
+    "slack": "analysis.slack",
+    "summary": "analysis.summary",
+    "whatif": "analysis.whatif",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'longpole' has no attribute {name!r}")
+    return getattr(__import__(f"longpole.{_HOMES[name]}", fromlist=[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+import sys
+
+from longpole.cli import main
+
+sys.exit(main())

@@ -1,0 +1,55 @@
+"""Deriving the dependency graph from a trace's facts. Each module adds one family of edges."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from longpole.analysis.dependencies import autograd, device_order, host_waits, lifetimes, threads
+from longpole.analysis.dependencies.runtime import Runtime
+from longpole.analysis.dependencies.streams import Streams
+from longpole.analysis.graph import Graph, GraphBuilder
+from longpole.analysis.timeline import Timeline, path_labels
+from longpole.errors import Error
+from longpole.model.columns import Bool
+from longpole.model.events import Kind
+from longpole.model.trace import Notice, Trace
+
+
+@dataclass(frozen=True, eq=False)
+class Dependencies:
+    timeline: Timeline
+    graph: Graph
+    warnings: list[Notice]
+    is_launch: Bool
+    """By label."""
+    is_stream: Bool
+    """By track."""
+
+
+_known: WeakKeyDictionary[Trace, Dependencies] = WeakKeyDictionary()
+
+
+def dependencies(trace: Trace) -> Dependencies:
+    """Worked out once for each trace."""
+    if not len(trace.spans) + len(trace.instants):
+        source = trace.processes[0].source if trace.processes else "the trace"
+        raise Error(f"{source} holds no events, so it has no path. Record again with tracing on.")
+    if trace not in _known:
+        _known[trace] = _derive(trace)
+    return _known[trace]
+
+
+def _derive(trace: Trace) -> Dependencies:
+    timeline, graph, runtime = Timeline.of(trace), GraphBuilder(trace), Runtime(trace)
+    streams = Streams(runtime)
+    device = device_order.add(graph, streams)
+    warnings = host_waits.add(graph, streams, device)
+    threads.add(graph)
+    autograd.add(graph, runtime, timeline)
+    end = lifetimes.add(graph, runtime)
+    is_launch = np.array([label.kind is Kind.LAUNCH for label in path_labels(trace)])
+    is_stream = np.append(trace.track_is_device, False)  # The end of the run is on no track.
+    return Dependencies(timeline, graph.build(end), warnings, is_launch, is_stream)

@@ -1,0 +1,168 @@
+"""What is wrong with a trace, to be read before any advice that rests on it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from longpole.analysis.dependencies.rules import Role
+from longpole.analysis.dependencies.runtime import TOLERANCE_NS, Runtime, skew_notice
+from longpole.analysis.names import is_communication, shortened
+from longpole.analysis.statistics import medians
+from longpole.model.events import UNFINISHED, Kind
+from longpole.model.system import Ending
+from longpole.model.trace import Notice, Trace
+from longpole.model.units import count, duration, share
+from longpole.native import loops
+
+UNDERMINING = {
+    "no_device_records": "much of the launched work is missing from the trace",
+    "suspect_duration": "a duration in the trace is probably wrong",
+    "clock_skew": "the host's and the device's clocks disagree",
+    "no_synchronisation": "the host's waits for the device are missing from the trace",
+    "disjoint_inputs": "the inputs are not one run",
+    "dropped_events": "part of the run was not recorded",
+}
+"""The warnings under which no verdict is given, and why."""
+
+_MUCH = 0.1
+_MOST_LISTED = 3
+
+
+def health(trace: Trace) -> list[Notice]:
+    runtime = Runtime(trace)
+    checks = _incomplete, _unfinished, _missing_work, _missing_launches, _skew, _suspects, _overlaps
+    return trace.warnings + [notice for check in checks for notice in check(runtime)]
+
+
+def _incomplete(runtime: Runtime) -> Iterator[Notice]:
+    trace = runtime.trace
+    if not len(trace.spans):
+        yield Notice("no_spans", "The trace holds no calls, ranges or device work.")
+    cut = [i for i, process in enumerate(trace.processes) if process.ending is Ending.CUT_OFF]
+    if cut:
+        names = ", ".join(map(trace.process_name, cut[:_MOST_LISTED])) + ", …" * (
+            len(cut) > _MOST_LISTED
+        )
+        yield Notice(
+            "incomplete",
+            f"The recording is incomplete: {count(len(cut), 'process', 'processes')} did not exit "
+            f"in good order ({names}). Everything up to then is kept.",
+        )
+
+
+def _unfinished(runtime: Runtime) -> Iterator[Notice]:
+    trace, spans = runtime.trace, runtime.spans
+    # These never return when all goes well.
+    leaves = trace.labels_where(
+        lambda label: label.name in ("posix._exit", "posix.execv", "posix.execve")
+    )
+    rows = np.flatnonzero((spans.flags & UNFINISHED != 0) & ~leaves[spans.label])
+    if len(rows):
+        telling = max(
+            rows[-1000:].tolist(),
+            key=lambda r: (trace.labels[spans.label[r]].kind is Kind.MARKER, r),
+        )
+        yield Notice(
+            "unfinished_spans",
+            f"{count(len(rows), 'span')} had not ended when the recording did, such as "
+            f"{_where(trace, telling)}. Their times are lower bounds.",
+        )
+
+
+def _missing_work(runtime: Runtime) -> Iterator[Notice]:
+    launches = runtime.calls_that(Role.LAUNCHES, Role.LAUNCHES_GRAPH)
+    if missing := int(np.count_nonzero(runtime.own_work(launches)[0] < 0)):
+        yield Notice(
+            "no_device_records" if missing > _MUCH * len(launches) else "missing_device_records",
+            f"{missing:,} of {count(len(launches), 'launch', 'launches')} have no device record. "
+            "Waiting for that work counts as the host's own time. Trace kernels too, and "
+            "synchronise before the profiler stops.",
+        )
+    graphs = np.isin(runtime.work.call, runtime.calls_that(Role.LAUNCHES_GRAPH))
+    if graphs.any():
+        yield Notice(
+            "graph_launches",
+            f"{count(int(graphs.sum()), 'device operation')} ran in graphs. Operator names and the "
+            "order within a graph are not recorded, so they count as one sequence on their stream.",
+        )
+
+
+def _missing_launches(runtime: Runtime) -> Iterator[Notice]:
+    total, missing = len(runtime.work), int(np.count_nonzero(runtime.work.call < 0))
+    if missing == total > 0:
+        yield Notice(
+            "device_only",
+            "No launches were recorded, so idle time on the device has no known cause. "
+            "Trace the runtime's calls too (rocprofv3 --runtime-trace).",
+        )
+    elif missing:
+        yield Notice(
+            "missing_launches",
+            f"{missing:,} of {count(total, 'device operation')} have no launch record, as happens "
+            "to work queued before the profiler started. They count in full.",
+        )
+
+
+def _skew(runtime: Runtime) -> Iterator[Notice]:
+    work = runtime.work.take(runtime.work.call >= 0)
+    lead = runtime.spans.start[work.call] - runtime.spans.start[work.span]
+    if early := int(np.count_nonzero(lead > TOLERANCE_NS)):
+        most = int(lead.max())
+        symptom = (
+            f"{count(early, 'device operation')} started before launch, by up to {duration(most)}."
+        )
+        yield skew_notice(runtime.trace, most, symptom)
+
+
+def _suspects(runtime: Runtime) -> Iterator[Notice]:
+    """Far longer than its kind while its stream went on without it, or longer beyond belief."""
+    trace, spans = runtime.trace, runtime.spans.take(runtime.work.span)
+    lengths = spans.end - spans.start
+    usual = medians(spans.label, lengths, len(trace.labels))[spans.label]
+    calls = np.bincount(spans.label, minlength=len(trace.labels))[spans.label]
+    overtaken = loops.find_last(
+        spans.track, spans.start, spans.track, spans.end - TOLERANCE_NS
+    ) - np.arange(len(spans))
+    is_plain_kernel = trace.labels_where(
+        lambda label: label.kind is Kind.KERNEL and not is_communication(label)
+    )
+    suspect = (
+        (calls >= 5)
+        & (lengths > 1e6)
+        & (
+            (overtaken >= 3) & (lengths > 20 * usual)
+            | is_plain_kernel[spans.label]
+            & (lengths > 1000 * usual)
+            & (lengths > lengths.sum(dtype=float) / 2)
+        )
+    )
+    rows = np.flatnonzero(suspect)
+    for row in rows[np.argsort(-lengths[rows])][:_MOST_LISTED].tolist():
+        others = f" It is one of {len(rows):,} such records." if len(rows) > _MOST_LISTED else ""
+        yield Notice(
+            "suspect_duration",
+            f"{_where(trace, int(runtime.work.span[row]))} lasts {duration(lengths[row])}, where the "
+            f"median is {duration(usual[row])}. Totals include it; its times may be wrong.{others}",
+        )
+
+
+def _overlaps(runtime: Runtime) -> Iterator[Notice]:
+    work, spans = runtime.work, runtime.spans
+    total = (spans.end - spans.start)[work.span].sum(dtype=float)
+    hidden = total - (work.end - work.start).sum(dtype=float)
+    if hidden > 0.02 * total:
+        yield Notice(
+            "overlapping_work",
+            f"{share(hidden, total)} of device time overlaps earlier work on its own stream. The path "
+            "gives shared time to the earlier work, so a what-if may overstate its gain.",
+        )
+
+
+def _where(trace: Trace, span: int) -> str:
+    spans = trace.spans
+    return (
+        f"{shortened(trace.labels[spans.label[span]].name)} on {trace.track_name(spans.track[span])} "
+        f"at {duration(int(spans.start[span]) - trace.start_ns)}"
+    )

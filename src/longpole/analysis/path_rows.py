@@ -1,0 +1,112 @@
+"""Adding up a route by name, by kind, or by the operator or marker that the work was for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from longpole.analysis import ancestry
+from longpole.analysis.route import Route
+from longpole.analysis.timeline import path_labels, span_labels
+from longpole.errors import Error
+from longpole.model.columns import I64, best_of_each, group_rows, pick, run_starts, sum_by
+from longpole.model.events import Kind, Label
+from longpole.model.nesting import stacked_rows
+from longpole.model.trace import Trace
+from longpole.native import loops
+
+Grouping = Literal["name", "kind", "operator", "marker"]
+
+
+@dataclass(frozen=True)
+class PathRow:
+    kind: str
+    category: str
+    name: str
+    file: str | None
+    line: int | None
+    path_ns: int
+    """Its own time on the path."""
+    inclusive_ns: int
+    """That and its callees' time on the path. A recursive call counts once."""
+    caller: str | None
+    """The function, operator or marker for which most of `path_ns` was spent."""
+
+
+def path_rows(trace: Trace, route: Route, by: Grouping = "name") -> list[PathRow]:
+    """Largest first. Their `path_ns` add up to the route's length."""
+    labels = path_labels(trace)
+    if by == "kind":
+        kind = np.array([label.kind for label in labels])[route.label]
+        own = sum_by(kind, route.duration, len(Kind))
+        return _rows([Label(k, "", str(k)) for k in Kind], own, own, np.full(len(Kind), -1))
+    if by == "name":
+        own = sum_by(route.label, route.duration, len(labels))
+        inclusive = np.maximum(own, _inclusive(trace, route, len(labels)))
+        return _rows(labels, own, inclusive, _callers(trace, route, len(labels)))
+    if by not in ("operator", "marker"):
+        raise Error(f"cannot group by {by!r}. Choose name, kind, operator or marker.")
+    owners = ancestry.nearest(trace, ancestry.is_marker if by == "marker" else ancestry.is_operator)
+    # What ran for no operator or marker keeps its own name.
+    owner = pick(owners, route.span)
+    own = sum_by(
+        np.where(owner >= 0, pick(trace.spans.label, owner), route.label),
+        route.duration,
+        len(labels),
+    )
+    return _rows(labels, own, own, np.full(len(labels), -1))
+
+
+def _rows(labels: list[Label], own: I64, inclusive: I64, caller: I64) -> list[PathRow]:
+    rows = [
+        PathRow(
+            *labels[label].described(),
+            int(own[label]),
+            int(inclusive[label]),
+            labels[caller[label]].name if caller[label] >= 0 else None,
+        )
+        for label in np.flatnonzero(inclusive).tolist()
+    ]
+    return sorted(rows, key=lambda row: (-row.path_ns, -row.inclusive_ns, row.name))
+
+
+def _inclusive(trace: Trace, route: Route, labels: int) -> I64:
+    """The path's time on a thread while any span of each label was open there."""
+    route = route.take(route.span >= 0)
+    route = route.take(np.lexsort((route.start, route.track)))
+    so_far = np.cumsum(route.duration)
+    rows = stacked_rows(trace.spans, trace.track_is_device)
+    rows = rows[np.isin(trace.spans.track[rows], route.track)]
+    label = span_labels(trace)[rows]
+    order = np.argsort(label, kind="stable")
+    rows, label = rows[order], label[order]
+    track, start = trace.spans.track[rows], trace.spans.start[rows]
+    begins = run_starts(label, track)
+    end = loops.running_max(np.cumsum(begins), trace.spans.end[rows])
+    start = np.where(begins, start, np.maximum(start, np.roll(end, 1)))
+
+    def before(time: I64) -> I64:
+        # No part of a route straddles the start or the end of a span.
+        part = loops.find_last(route.track, route.start, track, time - 1)
+        return pick(so_far, np.where(part >= 0, part, np.searchsorted(route.track, track) - 1), 0)
+
+    return sum_by(label, before(end) - before(start), labels)
+
+
+def _callers(trace: Trace, route: Route, labels: int) -> I64:
+    named = ancestry.nearest(
+        trace, lambda label: ancestry.is_operator(label) or ancestry.is_marker(label)
+    )
+    caller = pick(trace.spans.label, pick(named, pick(ancestry.above(trace), route.span)))
+    firsts, pair = group_rows(route.label, caller)
+    time = sum_by(pair, route.duration, len(firsts))
+    best = best_of_each(route.label[firsts], time)
+    # A caller that accounts for under half would be a misleading answer to "where is this?".
+    best = best[
+        2 * time[best] >= sum_by(route.label, route.duration, labels)[route.label[firsts[best]]]
+    ]
+    callers = np.full(labels, -1)
+    callers[route.label[firsts[best]]] = caller[firsts[best]]
+    return callers

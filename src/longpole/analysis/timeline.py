@@ -1,0 +1,138 @@
+"""What each track was doing at every moment, as pieces that tile the whole trace."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+import numpy as np
+
+from longpole.model import events
+from longpole.model.columns import F64, I32, I64, Bool, Ints, expand_ranges, pick, run_starts
+from longpole.model.events import Kind, Label
+from longpole.model.nesting import stacked_rows
+from longpole.model.trace import Trace
+from longpole.native import loops
+
+
+class Delay(enum.Enum):
+    """Time on a path that belongs to no span."""
+
+    LAUNCH = Kind.LAUNCH, "launch latency"
+    LATE_START = Kind.LAUNCH, "unexplained delay after launch"
+    HOST = Kind.GAP, "untraced host time"
+    DEVICE = Kind.GAP, "between device operations"
+    DEVICE_IDLE = Kind.GAP, "unexplained idle device"
+    WAKE_UP = Kind.GAP, "thread wake-up"
+    START_UP = Kind.GAP, "thread or process start"
+    WAIT = Kind.GAP, "unexplained wait"
+    BEFORE = Kind.GAP, "time before the track's first event"
+
+    def index(self, trace: Trace) -> int:
+        """Its place in `path_labels`."""
+        return len(trace.labels) + list(Delay).index(self)
+
+
+def path_labels(trace: Trace) -> list[Label]:
+    return trace.labels + [Label(delay.value[0], "", delay.value[1]) for delay in Delay]
+
+
+def serial_times(trace: Trace, work: I64) -> tuple[I64, I64]:
+    """Starts and ends of device work in which none overlaps: the earlier keeps the shared time."""
+    track, start = trace.spans.track[work], trace.spans.start[work]
+    end = loops.running_max(track, trace.spans.end[work])
+    return np.where(run_starts(track), start, np.maximum(start, np.roll(end, 1))), end
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """Pieces sorted by track and time. `span` is the innermost open one, or -1."""
+
+    track: I32
+    start: I64
+    end: I64
+    span: I64
+    label: I64
+
+    @classmethod
+    def of(cls, trace: Trace) -> Timeline:
+        track, start, span = _pieces(trace)
+        is_last = np.roll(run_starts(track), -1)
+        end = np.where(is_last, trace.end_ns, np.roll(start, -1))
+        idle = np.where(
+            trace.track_is_device, Delay.DEVICE_IDLE.index(trace), Delay.HOST.index(trace)
+        )
+        label = np.where(span < 0, idle[track], pick(span_labels(trace), span))
+        return cls(track, start, end, span, label)
+
+    def at(self, track: Ints, time: I64) -> I64:
+        return loops.find_last(self.track, self.start, track, time)
+
+    def cut(self, track: Ints, start: I64, end: I64) -> tuple[I64, I64, I64, I64]:
+        """Split intervals where pieces meet. Return each part's interval, piece, start and end."""
+        first = self.at(track, start)
+        interval, piece = expand_ranges(
+            first, np.where(end > start, self.at(track, end - 1) + 1, first)
+        )
+        return (
+            interval,
+            piece,
+            np.maximum(self.start[piece], start[interval]),
+            np.minimum(self.end[piece], end[interval]),
+        )
+
+    def covered_by(self, track: Ints, start: I64, end: I64) -> Bool:
+        """The pieces that lie in any of these intervals, which are the intervals of spans."""
+        keep = end > start
+        change = np.zeros(len(self.track) + 1, np.int32)
+        np.add.at(change, self.at(track[keep], start[keep]), 1)
+        np.add.at(change, self.at(track[keep], end[keep] - 1) + 1, -1)
+        return np.cumsum(change[:-1]) > 0
+
+
+def _pieces(trace: Trace) -> tuple[I32, I64, I64]:
+    spans = trace.spans
+    on_device = trace.track_is_device[spans.track]
+    start, end = spans.start.copy(), spans.end.copy()
+    start[on_device], end[on_device] = serial_times(trace, np.flatnonzero(on_device))
+    has_place = on_device.copy()
+    has_place[stacked_rows(spans, trace.track_is_device)] = True
+    rows = np.flatnonzero(has_place)
+    track, time, owner = loops.flatten(spans.track[rows], start[rows], end[rows])
+    # Every track begins with an idle piece, which may be empty.
+    every = np.arange(len(trace.tracks))
+    places = np.searchsorted(track, every)
+    return (
+        np.insert(track, places, every),
+        np.insert(time, places, trace.start_ns),
+        np.insert(pick(rows, owner), places, -1),
+    )
+
+
+def span_labels(trace: Trace) -> I64:
+    """A path skips a wait whose cause is known, so any that it shows is unexplained or timed out."""
+    label = trace.spans.label.astype(np.int64)
+    waits = trace.spans_where(lambda label: label.category == events.WAIT)
+    timed_out = trace.texts_where(
+        trace.argument(trace.span_args, waits, ["object"]), events.TIMEOUT.__eq__
+    )
+    label[waits[~timed_out]] = Delay.WAIT.index(trace)
+    return label
+
+
+class Pace:
+    """How long work takes when each piece's duration is multiplied by a scale."""
+
+    def __init__(self, timeline: Timeline, scale: F64) -> None:
+        self._timeline, self._saving = timeline, 1 - scale
+        saved = (timeline.end - timeline.start) * self._saving
+        self._saved_before = np.concatenate([[0], np.cumsum(saved)[:-1]])
+
+    def duration(self, track: Ints, start: I64, end: I64) -> I64:
+        """Rounding is by moment, not by interval, so that the parts of one add up to the whole."""
+        return end - start - self._saved(track, end) + self._saved(track, start)
+
+    def _saved(self, track: Ints, time: I64) -> I64:
+        piece = self._timeline.at(track, time)
+        within = (time - self._timeline.start[piece]) * self._saving[piece]
+        return np.asarray(np.floor(self._saved_before[piece] + within).astype(np.int64))

@@ -1,0 +1,159 @@
+"""Replaying the dependency graph with some work made faster or slower."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from longpole.analysis import route as routes
+from longpole.analysis.caveats import caveats
+from longpole.analysis.dependencies import dependencies
+from longpole.analysis.graph import WORK
+from longpole.analysis.health import health
+from longpole.analysis.names import matching
+from longpole.analysis.path_rows import PathRow, path_rows
+from longpole.analysis.route import Route
+from longpole.analysis.timeline import Delay, Pace, path_labels
+from longpole.errors import Error
+from longpole.model import events
+from longpole.model.columns import F64, I64, Bool, pick
+from longpole.model.events import DETACHED, Kind
+from longpole.model.trace import Notice, Trace
+from longpole.native import loops
+
+_SLOWEST = 1e-4
+_CANDIDATES = 12
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: str
+    category: str
+    name: str
+    file: str | None
+    line: int | None
+    halved_gain_ns: int
+    removed_gain_ns: int
+
+
+@dataclass(frozen=True)
+class Prediction:
+    measured_ns: int
+    predicted_ns: int
+    rows: list[PathRow]
+    """The new critical path."""
+    targets: list[Target]
+    """Only if no speed-up was given: what would gain most, best first."""
+    warnings: list[Notice]
+
+
+def whatif(trace: Trace, speedups: Mapping[str, float] | None = None) -> Prediction:
+    """Predict the run time with each name made so many times as fast. `math.inf` removes it.
+
+    A name is exact or else a glob, and `kernel:gemm*` limits it to one kind. A call or marker
+    takes along what runs inside it on its thread, but not its waits or the work that it launches.
+    """
+    replay = _Replay(trace)
+    measured = routes.measured(replay.found)
+    changes = [
+        (_chosen(trace, name), _scale(name, factor)) for name, factor in (speedups or {}).items()
+    ]
+    route = replay.route(changes) if changes else measured
+    return Prediction(
+        measured_ns=replay.measured_ns,
+        predicted_ns=int(route.duration.sum()),
+        rows=path_rows(trace, route),
+        targets=[] if changes else _targets(replay, path_rows(trace, measured)),
+        warnings=health(trace) + replay.found.warnings + caveats(trace, measured),
+    )
+
+
+def _chosen(trace: Trace, name: str) -> Bool:
+    labels = path_labels(trace)
+    prefix, _, rest = name.partition(":")
+    kinds = {str(kind): kind for kind in Kind}
+    if prefix in kinds and rest and not any(label.name == name for label in labels):
+        return matching(labels, rest, kinds[prefix])
+    return matching(labels, name)
+
+
+def _scale(name: str, factor: float) -> float:
+    if math.isnan(factor) or factor < _SLOWEST:
+        raise Error(
+            f"{factor} is no speed-up for {name!r}. "
+            f"Use 2 for twice as fast, 0.5 for half as fast, or inf; the least is {_SLOWEST}."
+        )
+    return 1 / factor
+
+
+class _Replay:
+    def __init__(self, trace: Trace) -> None:
+        self.trace, self.found = trace, dependencies(trace)
+        graph, timeline = self.found.graph, self.found.timeline
+        self.measured_ns = int(graph.time[graph.end] - graph.time[0])
+        is_wait = trace.labels_where(lambda label: label.category == events.WAIT)
+        self._is_wait = pick(is_wait[trace.spans.label], timeline.span, False)
+        self._own_label = pick(trace.spans.label, timeline.span)
+
+    def length(self, changes: list[tuple[Bool, float]]) -> int:
+        return int(self._run(changes)[0][self.found.graph.end])
+
+    def route(self, changes: list[tuple[Bool, float]]) -> Route:
+        graph = self.found.graph
+        _, via, weight, pace = self._run(changes)
+        return routes.along(
+            self.found, loops.walk_back(graph.edges.source, via, graph.end)[::-1], weight, pace
+        )
+
+    def _run(self, changes: list[tuple[Bool, float]]) -> tuple[I64, I64, I64, Pace]:
+        graph, edges = self.found.graph, self.found.graph.edges
+        pace = Pace(self.found.timeline, self._piece_scales(changes))
+        weight = edges.weight.copy()
+        work = edges.label == WORK
+        weight[work] = pace.duration(
+            edges.track[work], graph.time[edges.source[work]], graph.time[edges.target[work]]
+        )
+        for chosen, scale in changes:
+            delays = pick(chosen, edges.label, False)
+            weight[delays] = np.round(weight[delays] * scale)
+        start = np.zeros(len(graph.time), np.int64)
+        return *loops.longest_paths(edges.source, edges.target, weight, start), weight, pace
+
+    def _piece_scales(self, changes: list[tuple[Bool, float]]) -> F64:
+        """Nested matches of one change count once. Different changes multiply."""
+        spans, timeline = self.trace.spans, self.found.timeline
+        scales = np.ones(len(timeline.track))
+        for chosen, scale in changes:
+            rows = chosen[spans.label] & ~self.trace.track_is_device[spans.track]
+            rows &= (spans.flags & DETACHED == 0) | (
+                self.trace.label_kind[spans.label] == Kind.MARKER
+            )
+            inside = timeline.covered_by(spans.track[rows], spans.start[rows], spans.end[rows])
+            named = chosen[timeline.label] | pick(chosen, self._own_label, False)
+            scales[named | inside & ~self._is_wait] *= scale
+        if scales.max(initial=1) * self.measured_ns > 2**61:
+            raise Error("these slow-downs would make the run last for decades. Use milder factors.")
+        return scales
+
+
+def _targets(replay: _Replay, rows: list[PathRow]) -> list[Target]:
+    """Replay the names with most time on the path, and the callers and markers that hold them."""
+    labels = path_labels(replay.trace)
+    largest = [
+        row for row in rows[:_CANDIDATES] if row.path_ns and row.name != Delay.BEFORE.value[1]
+    ]
+    callers = {row.caller for row in largest}
+    holders = [row for row in rows if row.name in callers or row.kind == str(Kind.MARKER)]
+    holders = [row for row in holders if row.inclusive_ns < 0.99 * replay.measured_ns]
+    holders.sort(key=lambda row: -row.inclusive_ns)
+    index = {label.described(): i for i, label in enumerate(labels)}
+    targets = []
+    for row in dict.fromkeys(largest + holders[:_CANDIDATES]):
+        described = row.kind, row.category, row.name, row.file, row.line
+        chosen = np.arange(len(labels)) == index[described]
+        gains = (replay.measured_ns - replay.length([(chosen, scale)]) for scale in (0.5, 0))
+        targets.append(Target(*described, *gains))
+    return sorted(targets, key=lambda target: (-target.halved_gain_ns, -target.removed_gain_ns))

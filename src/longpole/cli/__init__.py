@@ -1,0 +1,68 @@
+"""The command line. Each command is a module that parses, calls an analysis, and prints."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+
+import longpole
+from longpole.errors import Error
+
+# A command's module is imported only when it is chosen, which keeps `longpole --help` quick.
+COMMANDS = {
+    "run": "record a program and name its long pole",
+    "summary": "time per name",
+    "path": "the critical path: the chain of work that sets the run time",
+    "whatif": "predict the run time with some work made faster, or rank what to speed up",
+    "breakdown": "compute, communication, copies and idle time, per device and step",
+}
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """The one place where exceptions become exit statuses."""
+    try:
+        options = _parse(sys.argv[1:] if arguments is None else arguments)
+        status: int = options.main(options)
+        sys.stdout.flush()
+    except Error as error:
+        complain(error)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
+        return 141
+    return status
+
+
+def complain(error: Error) -> None:
+    print(f"longpole: {printable(str(error))}", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Names come from other people's files, and must not steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="longpole",
+        description="Find the chain of work that sets a program's run time.",
+        epilog="Start with: longpole run -- python your_script.py",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "-v", "--version", action="version", version=f"longpole {longpole.__version__}"
+    )
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, job in COMMANDS.items():
+        command = commands.add_parser(name, help=job, description=job, allow_abbrev=False)
+        if arguments[:1] == [name]:
+            module = importlib.import_module(f"longpole.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(main=module.main)
+    return parser.parse_args(arguments)

@@ -1,0 +1,59 @@
+"""The arguments that every command on a trace takes, and its JSON output."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+from typing import TYPE_CHECKING, Any
+
+import longpole
+
+if TYPE_CHECKING:
+    from longpole.model.trace import Trace
+
+
+def add_trace_arguments(parser: argparse.ArgumentParser, top: int = 20) -> None:
+    parser.add_argument(
+        "traces",
+        nargs="*",
+        metavar="TRACE",
+        help="files, globs, folders or recordings, read as one trace",
+    )
+    parser.add_argument(
+        "-i",
+        "--input",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="TRACE",
+        help="the same, as in AMD's rocpd",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object, uncut")
+    parser.add_argument(
+        "--top",
+        type=_count,
+        default=top,
+        metavar="N",
+        help="rows to show; 0 for all (default: %(default)s)",
+    )
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count. Use 0 or more.")
+    return int(text)
+
+
+def load(options: argparse.Namespace) -> Trace:
+    return longpole.load(options.traces + options.input)
+
+
+def print_json(result: Any, **more: object) -> None:
+    """A result's public fields are its JSON keys."""
+    import msgspec
+
+    names = [field.name for field in dataclasses.fields(result) if not field.name.startswith("_")]
+    fields = {name: getattr(result, name) for name in names} | more
+    # As ASCII, because names may hold controls that only a terminal would act on.
+    print(json.dumps(msgspec.to_builtins(fields)))

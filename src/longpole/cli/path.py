@@ -1,0 +1,107 @@
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING
+
+import longpole
+from longpole.cli import common
+
+if TYPE_CHECKING:
+    from longpole.analysis.path import CriticalPath
+    from longpole.analysis.slack import SlackRow
+    from longpole.cli.screen import Screen
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_trace_arguments(parser)
+    parser.add_argument(
+        "--by",
+        choices=["name", "kind", "operator", "marker"],
+        default="name",
+        help="group by name, by kind, or by the operator or marker that ran or launched the work",
+    )
+    parser.add_argument("--segments", action="store_true", help="list the path in time order")
+    parser.add_argument(
+        "--slack", action="store_true", help="list how much longer other work could take for free"
+    )
+    part = parser.add_argument_group("part of the run")
+    part.add_argument("--start", metavar="TIME", help="such as 1.5s, 25%% or a timestamp in ns")
+    part.add_argument("--end", metavar="TIME")
+    part.add_argument(
+        "--marker", metavar="NAME", help="the ranges with this name, and the work that they launch"
+    )
+    part.add_argument(
+        "--step", type=int, metavar="N", help="one step, or with --marker one of its ranges"
+    )
+
+
+def main(options: argparse.Namespace) -> int:
+    from longpole.cli.path_text import show_path
+    from longpole.cli.screen import Screen
+
+    trace = common.load(options)
+    path = longpole.critical_path(
+        trace,
+        start=options.start,
+        end=options.end,
+        marker=options.marker,
+        step=options.step,
+        by=options.by,
+    )
+    slack = longpole.slack(trace) if options.slack else []
+    if options.json:
+        more: dict[str, object] = {"segments": list(path.segments())} if options.segments else {}
+        common.print_json(path, **more, **({"slack": slack} if options.slack else {}))
+        return 0
+    screen = Screen(options.top)
+    show_path(screen, path)
+    if options.slack:
+        _show_slack(screen, slack)
+    if options.segments:
+        _show_segments(screen, path)
+    return 0
+
+
+def _show_slack(screen: Screen, rows: list[SlackRow]) -> None:
+    from longpole.cli.screen import name_of
+    from longpole.model.units import duration
+
+    screen.say()
+    screen.say("Off the whole run's path. Any one call could take longer by its slack, for free:")
+    screen.table(
+        [">off path", ">calls", ">slack", "kind", "name"],
+        (
+            [
+                duration(r.self_ns),
+                f"{r.calls:,}",
+                "no limit" if r.slack_ns is None else duration(r.slack_ns),
+                r.kind,
+                name_of(r),
+            ]
+            for r in screen.first(rows)
+        ),
+        of=len(rows),
+    )
+
+
+def _show_segments(screen: Screen, path: CriticalPath) -> None:
+    from longpole.cli.screen import Name
+    from longpole.model.units import duration
+
+    segments = list(path.segments())
+    screen.say()
+    screen.table(
+        [">at, ms", ">takes", "evidence", "track", "kind", "name"],
+        (
+            [
+                f"{(s.start_ns - path.start_ns) / 1e6:,.3f}",
+                duration(s.end_ns - s.start_ns),
+                s.evidence,
+                Name(s.track),
+                s.kind,
+                Name(s.name),
+            ]
+            for s in screen.first(segments)
+        ),
+        of=len(segments),
+    )

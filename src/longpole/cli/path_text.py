@@ -1,0 +1,53 @@
+"""A critical path on the terminal. `run`, `path` and `whatif` all show one."""
+
+from __future__ import annotations
+
+from longpole.analysis.health import UNDERMINING
+from longpole.analysis.path import CriticalPath
+from longpole.analysis.path_rows import PathRow
+from longpole.cli.screen import Name, Screen, name_of
+from longpole.model.trace import Notice
+from longpole.model.units import duration, share
+
+_MOST_PARTS = 5
+
+
+def show_path(screen: Screen, path: CriticalPath) -> None:
+    total = path.end_ns - path.start_ns
+    screen.warn(path.warnings)
+    screen.say(path.verdict or withheld(path.warnings) or "The path is empty.", "bold")
+    screen.say()
+    screen.say(f"Critical path: {duration(total)}")
+    for title, parts in ("kind", path.kinds), ("track", path.tracks), ("evidence", path.evidence):
+        shown = [f"{name} {share(time, total)}" for name, time in parts.items() if time]
+        more = f", {len(shown) - _MOST_PARTS:,} more" if len(shown) > _MOST_PARTS else ""
+        screen.say(f"  by {title + ':':<9} {', '.join(shown[:_MOST_PARTS])}{more}")
+    screen.say()
+    show_rows(screen, path.rows, total)
+
+
+def withheld(warnings: list[Notice]) -> str | None:
+    reasons = dict.fromkeys(UNDERMINING[w.code] for w in warnings if w.code in UNDERMINING)
+    if not reasons:
+        return None
+    return f"No verdict: {', and '.join(reasons)}. The figures below are only as good as the trace."
+
+
+def show_rows(screen: Screen, rows: list[PathRow], total: int) -> None:
+    rows = [row for row in rows if row.path_ns]
+    has_callers = any(row.caller for row in screen.first(rows))
+    screen.table(
+        [">on path", ">share", ">inclusive", "kind", "name", *["mostly in"] * has_callers],
+        (
+            [
+                duration(row.path_ns),
+                share(row.path_ns, total),
+                duration(row.inclusive_ns),
+                row.kind,
+                name_of(row),
+                *[Name(row.caller or "")] * has_callers,
+            ]
+            for row in screen.first(rows)
+        ),
+        of=len(rows),
+    )

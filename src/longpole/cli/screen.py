@@ -1,0 +1,122 @@
+"""Text for people. Everything printed here is plain text, whatever a name in it holds."""
+
+from __future__ import annotations
+
+import os.path
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import IO, Protocol, TypeVar
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from longpole.analysis.names import told_apart
+from longpole.cli import printable
+from longpole.model.trace import Notice
+
+_PIPE_WIDTH = 120
+_NARROWEST_NAME = 16
+_MOST_OF_A_KIND = 3
+T = TypeVar("T")
+
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def file(self) -> str | None: ...
+    @property
+    def line(self) -> int | None: ...
+
+
+class Name(str):
+    """A cell that may be shortened to fit."""
+
+    __slots__ = ()
+
+
+def name_of(row: Named) -> Name:
+    return Name(f"{row.name}  {os.path.basename(row.file)}:{row.line}" if row.file else row.name)
+
+
+class Screen:
+    def __init__(self, top: int = 0, file: IO[str] | None = None) -> None:
+        file = file or sys.stdout
+        if reconfigure := getattr(file, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+        width = None if file.isatty() or "COLUMNS" in os.environ else _PIPE_WIDTH
+        self._console = _Console(file=file, width=width, highlight=False)
+        self._top = top
+
+    def say(self, text: str = "", style: str = "") -> None:
+        self._console.print(Text(printable(text), style), soft_wrap=not self._console.is_terminal)
+
+    def command(self, text: str) -> None:
+        """Never wrapped, so that it can be copied."""
+        self._console.print(Text(printable(text), "cyan"), soft_wrap=True)
+
+    def warn(self, warnings: Sequence[Notice]) -> None:
+        seen: Counter[str] = Counter()
+        for warning in warnings:
+            seen[warning.code] += 1
+            if seen[warning.code] <= _MOST_OF_A_KIND:
+                self.say(f"warning: {warning.message}", "yellow")
+        for code, count in seen.items():
+            if count > _MOST_OF_A_KIND:
+                self.say(
+                    f"warning: {count - _MOST_OF_A_KIND:,} more of kind {code}; --json has all.",
+                    "yellow",
+                )
+        if warnings:
+            self.say()
+
+    def first(self, rows: Sequence[T]) -> Sequence[T]:
+        return rows[: self._top or None]
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[str]], of: int = 0) -> None:
+        """A title that starts with > is of numbers. `of` is the count of rows before the cut."""
+        cells = list(rows)
+        widths = self._name_widths(header, cells)
+        table = Table(box=None, pad_edge=False, header_style="bold")
+        for title in header:
+            table.add_column(
+                title.lstrip(">"),
+                justify="right" if title.startswith(">") else "left",
+                no_wrap=True,
+            )
+        columns = [[printable(cell) for cell in column] for column in zip(*cells, strict=True)]
+        for index, width in widths.items():
+            columns[index] = told_apart(columns[index], width)
+        for row in zip(*columns, strict=True):
+            table.add_row(*map(Text, row))
+        # Numbers are never cut: on a narrow terminal the lines run over instead.
+        options = self._console.options.update(width=1 << 14)
+        for line in self._console.render_lines(table, options, pad=False):
+            text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+            text.rstrip()
+            self._console.print(text, soft_wrap=True)
+        if of > len(cells):
+            self.say(f"… and {of - len(cells):,} more; --top 0 shows all.", "dim")
+
+    def _name_widths(self, header: Sequence[str], cells: list[Sequence[str]]) -> dict[int, int]:
+        """Names share the room that the other columns leave, the shortest taking its part first."""
+        needs = [
+            max(len(title), *(len(printable(row[i])) for row in cells), 0)
+            for i, title in enumerate(header)
+        ]
+        names = [i for i in range(len(header)) if any(isinstance(row[i], Name) for row in cells)]
+        room = self._console.width - sum(need + 2 for i, need in enumerate(needs) if i not in names)
+        widths = {}
+        for left, column in enumerate(sorted(names, key=needs.__getitem__)):
+            widths[column] = max(
+                _NARROWEST_NAME, min(needs[column], room // (len(names) - left) - 2)
+            )
+            room -= widths[column] + 2
+        return widths
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit with 1, which means a failed check here.

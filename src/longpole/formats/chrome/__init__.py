@@ -1,0 +1,1 @@
+"""Chrome trace-event JSON, and the dialect of it that PyTorch's profiler (Kineto) writes."""

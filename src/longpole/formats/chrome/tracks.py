@@ -1,0 +1,82 @@
+"""Turning a file's pids and tids, which may be names, devices or bogus, into tracks."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+
+from longpole.formats.chrome.document import Document, Id
+from longpole.model.builder import Builder
+from longpole.model.system import Agent, Clock, Host, Process
+
+_EARLIEST_WALL_US = 10**15  # September 2001: no machine has been up for that long.
+
+
+class Tracks:
+    def __init__(self, path: Path, document: Document, host_pids: Counter[Id], builder: Builder):
+        self._path, self._document, self._builder = path, document, builder
+        self._main_pid = max(host_pids, key=lambda pid: (pid != 0, host_pids[pid]), default=0)
+        self._processes: dict[Id, int] = {}
+        self._threads: dict[tuple[Id, Id], int] = {}
+        self._numbers: dict[str, int] = {}
+        self._names: dict[tuple[Id, Id | None], str] = {}
+        for event in document.trace_events:
+            if event.ph == "M" and event.name in ("process_name", "thread_name"):
+                key = event.pid, event.tid if event.name == "thread_name" else None
+                self._names[key] = str(event.arguments().get("name", "")).strip()
+
+    def thread(self, pid: Id, tid: Id) -> int:
+        if (track := self._threads.get((pid, tid))) is None:
+            name = self._names.get((pid, tid)) or (tid if isinstance(tid, str) else None)
+            track = self._builder.thread(self.process(pid), self.number(tid), name)
+            self._threads[pid, tid] = track
+        return track
+
+    def stream(self, pid: Id | None, device: Id, stream: Id) -> int:
+        """Device work belongs to the process that launched it, or else to the main one."""
+        process, agent = self.process(self._main_pid if pid is None else pid), self.number(device)
+        agents = self._builder.processes[process].agents
+        if agent not in agents:
+            agents[agent] = self._agent(agent)
+        return self._builder.stream(process, agent, self.number(stream))
+
+    def process(self, pid: Id) -> int:
+        # Kineto gives pid 0 to Python threads that it did not see start.
+        if pid == 0 and self._document.is_kineto:
+            pid = self._main_pid
+        if pid not in self._processes:
+            self._processes[pid] = self._builder.add_process(self._describe(pid))
+        return self._processes[pid]
+
+    def number(self, id: Id) -> int:
+        """An id as a number. Names get negative ones, which no system hands out."""
+        if isinstance(id, int) and abs(id) < 2**63:
+            return id
+        last_word = str(id).removeprefix("stream ")
+        if last_word.isdecimal() and len(last_word) < 19:
+            return int(last_word)
+        return self._numbers.setdefault(str(id), -2 - len(self._numbers))
+
+    def _describe(self, pid: Id) -> Process:
+        document = self._document
+        rank = (document.distributed_info or {}).get("rank")
+        first_time = next((event.ts for event in document.trace_events if event.ts), 0)
+        on_wall_clock = document.base_time_nanoseconds or first_time > _EARLIEST_WALL_US
+        return Process(
+            pid=self.number(pid),
+            source=str(self._path),
+            format="kineto" if document.is_kineto else "chrome",
+            host=Host(hostname=document.host_name),
+            rank=rank if isinstance(rank, int) else None,
+            command=self._names.get((pid, None)) or (pid if isinstance(pid, str) else None),
+            clock=Clock.WALL if on_wall_clock else Clock.UNKNOWN,
+            wall_offset=0 if on_wall_clock else None,
+        )
+
+    def _agent(self, device: int) -> Agent:
+        properties = self._document.device_properties or []
+        # On ROCm the device number is a node id, which need not be among the listed ids.
+        names = {str(p.get("name", "")) for p in properties if p.get("id") == device}
+        names = names or {str(p.get("name", "")) for p in properties}
+        name = names.pop() if len(names) == 1 else None
+        return Agent(device, "GPU", device, device, device, name=name, product_name=name)

@@ -1,0 +1,141 @@
+"""One thread's log as arrays. This mirrors native/log/format.h, which explains the format."""
+
+from __future__ import annotations
+
+import enum
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from longpole.errors import Error
+from longpole.formats.files import open_input
+from longpole.model.columns import I64, U8, Ints
+
+MAGIC = b"\x89LPLOG\r\n"
+VERSION = 1
+SUFFIX = ".lplog"
+TIMED_OUT = 0
+WAIT_NAMES = ["sem_wait", "pthread_join"]
+SPACES = ["", "thread-start:", "thread-end:", "/process-start:", "/process-end:"]
+"""How an object's text starts. One that starts with a slash is the same for a whole host."""
+
+_HEADER = struct.Struct("<8sIIiiiiqqqqqqq40x")
+_SLOT = 16
+_DATA_BYTES = 15
+_DATA_COLUMNS = [*range(8), *range(9, 16)]
+
+
+class Record(enum.IntEnum):
+    DATA = 1
+    CLOCK = enum.auto()
+    INFO = enum.auto()
+    THREAD_NAME = enum.auto()
+    NAME = enum.auto()
+    ENTER = enum.auto()
+    EXIT = enum.auto()
+    MARK = enum.auto()
+    BEGIN = enum.auto()
+    END = enum.auto()
+    WAIT = enum.auto()
+    WOKEN = enum.auto()
+    SIGNAL = enum.auto()
+    RECEIVE = enum.auto()
+
+
+class Header(NamedTuple):
+    magic: bytes
+    version: int
+    uses_tsc: int
+    pid: int
+    ppid: int
+    tid: int
+    stop_errno: int
+    born: int
+    image: int
+    boot: int
+    stop_time: int
+    dropped_other: int
+    dropped_calls: int
+    dropped_markers: int
+
+
+@dataclass
+class Log:
+    path: Path
+    header: Header
+    slots: U8
+    type: U8
+    time: I64
+    """In the log's own clock until `clock.convert` has run."""
+    payload: I64
+
+    def rows(self, *types: Record) -> I64:
+        wanted = np.zeros(256, bool)
+        wanted[list(types)] = True
+        return np.flatnonzero(wanted[self.type])
+
+    def signals_in(self, space: str) -> I64:
+        rows = self.rows(Record.SIGNAL)
+        return np.asarray(rows[self.payload[rows] >> 48 == SPACES.index(space)])
+
+    def keys(self, rows: Ints) -> I64:
+        return self.payload[rows] >> 24
+
+    def numbers(self, rows: Ints) -> I64:
+        """The number in the data slot after each record."""
+        after = np.minimum(rows + 1, len(self.slots) - 1)
+        return self.slots[after, :8].copy().view("<i8").ravel()
+
+    def texts(self, rows: Ints) -> tuple[list[bytes], I64]:
+        """The distinct texts of these records, and which of them each has."""
+        room = (len(self.slots) - 1 - rows) * _DATA_BYTES
+        sizes = np.minimum(self.payload[rows] & 0xFFFFFF, room)
+        distinct: list[bytes] = []
+        which = np.zeros(len(rows), np.int64)
+        for size in np.unique(sizes).tolist():
+            same = np.flatnonzero(sizes == size)
+            if size == 0:
+                texts, inverse = [b""], np.zeros(len(same), np.int64)
+            else:
+                slots = rows[same, None] + 1 + np.arange(-(-size // _DATA_BYTES))
+                data = self.slots[slots][:, :, _DATA_COLUMNS].reshape(len(same), -1)[:, :size]
+                whole = np.ascontiguousarray(data).view(f"V{size}").ravel()
+                found, inverse = np.unique(whole, return_inverse=True)
+                texts = found.tolist()
+            which[same] = len(distinct) + inverse
+            distinct += texts
+        return distinct, which
+
+    def each_text(self, record: Record) -> list[bytes]:
+        texts, which = self.texts(self.rows(record))
+        return [texts[index] for index in which.tolist()]
+
+
+def decode(text: bytes) -> str:
+    return text.decode(errors="replace")
+
+
+def read_log(path: Path) -> Log | None:
+    """None for a file whose thread was killed before it had written the header."""
+    with open_input(path) as file:
+        data = file.read()
+    if len(data) < _HEADER.size or not data.startswith(MAGIC):
+        return None
+    header = Header(*_HEADER.unpack_from(data))
+    if header.version != VERSION:
+        raise Error(
+            f"{path}: written by a newer longpole (log {header.version}). Upgrade longpole."
+        )
+    count = (len(data) - _HEADER.size) // _SLOT
+    slots = np.frombuffer(data, np.uint8, count * _SLOT, _HEADER.size).reshape(count, _SLOT)
+    words = slots.view("<u8")
+    time, payload = words[:, 0].astype(np.int64), (words[:, 1] >> np.uint64(8)).astype(np.int64)
+    return Log(path, header, slots, slots[:, 8].copy(), time, payload)
+
+
+def object_text(number: int) -> str:
+    space, address = divmod(number, 1 << 48)
+    return f"{SPACES[space] if space < len(SPACES) else f'{space}:'}{address:#x}"

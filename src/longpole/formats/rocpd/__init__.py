@@ -1,0 +1,1 @@
+"""AMD's rocpd: a SQLite database per process, and packages of them."""

@@ -1,0 +1,141 @@
+"""The rows that every written span or instant shares: its event, its arguments and its strings."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from longpole.formats.rocpd import extensions
+from longpole.formats.rocpd.tables import TableWriter, Text
+from longpole.model.columns import I64, NULL, Ints, locate, per_distinct, pick
+from longpole.model.events import DETACHED, Kind
+from longpole.model.trace import Trace
+
+
+def fill_ids(given: I64) -> I64:
+    """Keep the first use of each id that was given, and number the other rows after the largest."""
+    keep = (given != NULL) & (locate(given, given) == np.arange(len(given)))
+    return np.where(keep, given, given.max(initial=0) + np.cumsum(~keep))
+
+
+class Strings:
+    """The string table."""
+
+    def __init__(self) -> None:
+        self._ids = {"": 1}
+
+    def id(self, text: str) -> int:
+        return self._ids.setdefault(text, len(self._ids) + 1)
+
+    def of_texts(self, trace: Trace, texts: Ints, missing: str | None = None) -> I64:
+        absent = NULL if missing is None else self.id(missing)
+        return per_distinct(lambda text: absent if text < 0 else self.id(trace.texts[text]), texts)
+
+    def write(self, tables: TableWriter) -> None:
+        tables.rows("string", [{"id": id, "string": text} for text, id in self._ids.items()])
+
+
+class EventRows:
+    """One event for each span, then one for each instant. What came from rocpd keeps its values."""
+
+    def __init__(self, trace: Trace, strings: Strings) -> None:
+        self._trace, self._strings = trace, strings
+        spans, instants = trace.spans, trace.instants
+        self._origin_row = np.full(len(spans) + len(instants), -1)
+        self._origin_row[trace.origins.event] = np.arange(len(trace.origins))
+        self._all = np.arange(len(self._origin_row))
+        self._label = np.concatenate([spans.label, instants.label])
+        self._flags = np.concatenate([spans.flags, np.zeros(len(instants), np.uint8)])
+        ids = fill_ids(self.origin("event_id", self._all))
+        self.span_ids, self.instant_ids = ids[: len(spans)], ids[len(spans) :]
+        self._sites: dict[tuple[str, int], int] = {}
+        self._json = ["{}"]
+
+    @property
+    def sites(self) -> list[tuple[str, int]]:
+        return list(self._sites)
+
+    def origin(self, column: str, events: Ints, missing: int = NULL) -> I64:
+        values = getattr(self._trace.origins, column).astype(np.int64, copy=False)
+        return pick(values, self._origin_row[events], missing)
+
+    def origin_json(self, column: str, events: Ints) -> Text:
+        texts = self.origin(column, events, -1)
+        return Text(per_distinct(lambda text: self._keep(self._given(text)), texts), self._json)
+
+    def name_ids(self, spans: Ints) -> I64:
+        def name_id(given: int, label: int, flags: int) -> int:
+            described = self._trace.labels[label]
+            if given >= 0:
+                return self._strings.id(self._trace.texts[given])
+            if described.kind is not Kind.MARKER:
+                return self._strings.id(described.name)
+            is_free = flags & DETACHED
+            return self._strings.id(
+                extensions.PROCESS_RANGE if is_free else extensions.THREAD_RANGE
+            )
+
+        given = self.origin("name", spans, -1)
+        return per_distinct(name_id, given, self._label[spans], self._flags[spans])
+
+    def write(self, tables: TableWriter) -> None:
+        def category_id(label: int) -> int:
+            return self._strings.id(extensions.stored_category(self._trace.labels[label]))
+
+        stack, parent_stack = self._stack_ids()
+        given_extdata = self.origin("event_extdata", self._all, -1)
+        given_place = self.origin("line_info", self._all, -1)
+        tables.columns(
+            "event",
+            id=np.concatenate([self.span_ids, self.instant_ids]),
+            category_id=per_distinct(category_id, self._label),
+            stack_id=stack,
+            parent_stack_id=parent_stack,
+            correlation_id=self.origin("correlation_id", self._all, 0),
+            call_stack=self.origin_json("call_stack", self._all),
+            line_info=Text(per_distinct(self._line_info, given_place, self._label), self._json),
+            extdata=Text(
+                per_distinct(self._extdata, given_extdata, self._label, self._flags), self._json
+            ),
+        )
+        owners = (
+            (self._trace.span_args, self.span_ids),
+            (self._trace.instant_args, self.instant_ids),
+        )
+        for args, ids in owners:
+            texts = {
+                c: Text(getattr(args, c), self._trace.texts) for c in ("type", "name", "value")
+            }
+            tables.columns("arg", event_id=ids[args.event], position=args.position, **texts)
+
+    def _stack_ids(self) -> tuple[I64, I64]:
+        """Device work has its launch's id as both. A call's parent id is that of its caller."""
+        spans = self._trace.spans
+        stack = np.concatenate([spans.correlation, np.zeros(len(self._trace.instants), np.int64)])
+        needs_id = (stack == 0) & (self._origin_row < 0)
+        stack[needs_id] = stack.max(initial=0) + 1 + np.arange(np.count_nonzero(needs_id))
+        parent = np.zeros(len(stack), np.int64)
+        on_device = self._trace.track_is_device[spans.track]
+        parent[: len(spans)] = np.where(
+            on_device, stack[: len(spans)], pick(stack, spans.parent, 0)
+        )
+        given = self.origin("parent_stack_id", self._all)
+        return stack, np.where(self._origin_row >= 0, given, parent)
+
+    def _line_info(self, given: int, label: int) -> int:
+        described = self._trace.labels[label]
+        if not described.file:
+            return self._keep(self._given(given))
+        site = self._sites.setdefault((described.file, described.line), len(self._sites))
+        return self._keep(extensions.to_json({"site": site}))
+
+    def _extdata(self, given: int, label: int, flags: int) -> int:
+        if given >= 0:
+            return self._keep(self._given(given))
+        return self._keep(extensions.to_json(extensions.extdata(self._trace.labels[label], flags)))
+
+    def _given(self, text: int) -> str:
+        return self._trace.texts[text] if text >= 0 else "{}"
+
+    def _keep(self, json: str) -> int:
+        self._json.append(json)
+        return len(self._json) - 1

@@ -1,0 +1,90 @@
+"""What longpole stores that rocpd has no column for. Other readers ignore all of it.
+
+An event's extdata may hold `message` (as rocprofv3 writes it), `unfinished`, `detached`, and
+`kind` or `category` where the row's own columns could not. Its line_info may hold `site`, an index
+into the recording's list of source places, which keeps each call's row short.
+"""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from longpole.errors import Error
+from longpole.model.events import DETACHED, MARKER, UNFINISHED, Kind, Label
+from longpole.model.system import Clock, Ending
+from longpole.model.trace import Notice
+
+FORMAT_VERSION = 1
+VERSION_TAG = "longpole_format_version"
+FACTS_TAG = "longpole_recording"
+
+FLAG_KEYS = {"unfinished": UNFINISHED, "detached": DETACHED}
+THREAD_RANGE, PROCESS_RANGE = "roctxThreadRangeA", "roctxProcessRangeA"
+
+
+class Facts(msgspec.Struct):
+    """The JSON in the metadata row FACTS_TAG."""
+
+    format: str = "rocpd"
+    """What first recorded the events."""
+    clock: Clock = Clock.BOOT
+    wall_offset: int | None = None
+    rank: int | None = None
+    ending: Ending = Ending.UNKNOWN
+    sites: list[tuple[str, int]] = []
+    warnings: list[Notice] = []
+
+
+def read_facts(path: Path, metadata: dict[str, str]) -> Facts:
+    version = metadata.get(VERSION_TAG, str(FORMAT_VERSION))
+    if version != str(FORMAT_VERSION):
+        raise Error(f"{path}: written by a newer longpole (format {version}). Upgrade longpole.")
+    try:
+        return msgspec.json.decode(metadata.get(FACTS_TAG) or "{}", type=Facts)
+    except msgspec.DecodeError as error:
+        raise Error(f"{path}: its metadata is damaged ({error}). Copy the file again.") from None
+
+
+def is_marker_category(category: str) -> bool:
+    """Whether rocprofv3 or rocprof-sys files a user's ranges under this category."""
+    return category.startswith("MARKER_CORE") or category in ("rocm_marker_api", "user")
+
+
+def stored_category(label: Label) -> str:
+    """The category under which AMD's tools, and our reader, take the event for what it is."""
+    if label.kind is Kind.MARKER:
+        return label.category if is_marker_category(label.category) else MARKER
+    if label.kind is Kind.CALL and is_marker_category(label.category):
+        return "host"
+    amd_category = {Kind.KERNEL: "KERNEL_DISPATCH", Kind.COPY: "MEMORY_COPY"}.get(label.kind)
+    return (
+        amd_category if amd_category and not label.category.startswith("rocm_") else label.category
+    )
+
+
+def extdata(label: Label, flags: int) -> dict[str, object]:
+    extras: dict[str, object] = {key: True for key, flag in FLAG_KEYS.items() if flags & flag}
+    if label.kind is Kind.MARKER:
+        extras["message"] = label.name
+    if label.kind is Kind.MEMORY:
+        extras["kind"] = str(label.kind)
+    if stored_category(label) != label.category:
+        extras["category"] = label.category
+    return extras
+
+
+def json_object(text: str | None) -> dict[str, Any]:
+    """Other tools' JSON is only ever a source of hints, so what does not parse gives none."""
+    try:
+        value = json.loads(text or "{}", strict=False)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def to_json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))

@@ -1,0 +1,216 @@
+"""The tables of rocpd 3.0.3, as data, and the SQL that creates them.
+
+AMD's newest reader compares a file with its own schema down to the order of the foreign keys and
+the spelling of the defaults, and refuses anything extra.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+VERSION = "3.0.3"
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str = "INTEGER"
+    required: bool = False
+    default: str | float | None = None
+    unique: bool = False
+    allowed: tuple[str, ...] = ()
+    references: str | None = None
+
+
+def _ints(*names: str, required: bool = False) -> list[Column]:
+    return [Column(name, required=required) for name in names]
+
+
+def _bigints(*names: str, required: bool = False) -> list[Column]:
+    return [Column(name, "BIGINT", required) for name in names]
+
+
+def _texts(*names: str, required: bool = False) -> list[Column]:
+    return [Column(name, "TEXT", required) for name in names]
+
+
+def _json(name: str) -> Column:
+    return Column(name, "JSONB", required=True, default="{}")
+
+
+def _choice(name: str, *allowed: str) -> Column:
+    return Column(name, "TEXT", allowed=allowed)
+
+
+def _key(name: str, table: str, required: bool = False) -> Column:
+    return Column(name, required=required, references=table)
+
+
+def _count(name: str) -> Column:
+    return Column(name, required=True, default=0)
+
+
+def xyz(name: str) -> list[str]:
+    return [f"{name}_{axis}" for axis in "xyz"]
+
+
+_NODE = _key("nid", "info_node", required=True)
+_PROCESS = _key("pid", "info_process", required=True)
+_THREAD = _key("tid", "info_thread")
+_AGENT = _key("agent_id", "info_agent")
+_QUEUE = _key("queue_id", "info_queue")
+_STREAM = _key("stream_id", "info_stream")
+_EVENT = _key("event_id", "event")
+_NAME = _key("name_id", "string", required=True)
+_REGION_NAME = _key("region_name_id", "string")
+_TIMES = _bigints("start", "end", required=True)
+_GRAPH = [_count("graph_exec_id"), _count("graph_node_id")]
+_EXTDATA = _json("extdata")
+_ARCHITECTURES = "CPU", "GPU", "NIC"
+
+# Every table also starts with `id` and, except for metadata, `guid`.
+# fmt: off
+TABLES: dict[str, list[Column]] = {
+    "metadata": _texts("tag", "value", required=True),
+    "string": [Column("string", "TEXT", required=True, unique=True)],
+    "info_node": [
+        Column("hash", "BIGINT", required=True, unique=True),
+        Column("machine_id", "TEXT", required=True, unique=True),
+        *_texts("system_name", "hostname", "release", "version", "hardware_name", "domain_name"),
+    ],
+    "info_process": [
+        _NODE, Column("ppid"), Column("pid", required=True),
+        *_bigints("init", "fini", "start", "end"), *_texts("command"), _json("environment"),
+        _EXTDATA,
+    ],
+    "info_thread": [
+        _NODE, Column("ppid"), _PROCESS, Column("tid", required=True), *_texts("name"),
+        *_bigints("start", "end"), _EXTDATA,
+    ],
+    "info_agent": [
+        _NODE, _PROCESS, _choice("type", *_ARCHITECTURES),
+        *_ints("absolute_index", "logical_index", "type_index", "uuid"),
+        *_texts("name", "model_name", "vendor_name", "product_name", "user_name"), _EXTDATA,
+    ],
+    "info_queue": [_NODE, _PROCESS, *_texts("name"), _EXTDATA],
+    "info_stream": [_NODE, _PROCESS, *_texts("name"), _EXTDATA],
+    "info_pmc": [
+        _NODE, _PROCESS, _AGENT, _choice("target_arch", *_ARCHITECTURES),
+        Column("event_code", "INT"), Column("instance_id"),
+        *_texts("name", "symbol", required=True), *_texts("description"),
+        Column("long_description", "TEXT", default=""), *_texts("component"),
+        Column("units", "TEXT", default=""), _choice("value_type", "ABS", "ACCUM", "RELATIVE"),
+        *_texts("block", "expression"), *_ints("is_constant", "is_derived", "spm_support"),
+        _EXTDATA,
+    ],
+    "info_code_object": [
+        _NODE, _PROCESS, _AGENT, *_texts("uri"), *_bigints("load_base", "load_size", "load_delta"),
+        _choice("storage_type", "FILE", "MEMORY"), _EXTDATA,
+    ],
+    "info_kernel_symbol": [
+        _NODE, _PROCESS, _key("code_object_id", "info_code_object", required=True),
+        *_texts("kernel_name", "display_name"),
+        *_ints("kernel_object", "kernarg_segment_size", "kernarg_segment_alignment"),
+        *_ints("group_segment_size", "private_segment_size"),
+        *_ints("sgpr_count", "arch_vgpr_count", "accum_vgpr_count"), _EXTDATA,
+    ],
+    "track": [_NODE, _key("pid", "info_process"), _THREAD, _key("name_id", "string"), _EXTDATA],
+    "event": [
+        _key("category_id", "string"), *_ints("stack_id", "parent_stack_id", "correlation_id"),
+        _json("call_stack"), _json("line_info"), _EXTDATA,
+    ],
+    "arg": [
+        _key("event_id", "event", required=True), Column("position", required=True),
+        *_texts("type", "name", required=True), *_texts("value"), _EXTDATA,
+    ],
+    "pmc_event": [
+        _EVENT, _key("sample_id", "sample"), _key("pmc_id", "info_pmc", required=True),
+        Column("value", "REAL", default=0.0), *_ints("xcc", "shader_engine", "instance"),
+        Column("extdata", "JSONB", default="{}"),
+    ],
+    "region": [
+        _NODE, _PROCESS, _key("tid", "info_thread", required=True), *_TIMES, _NAME, _EVENT,
+        _EXTDATA,
+    ],
+    "sample": [
+        _key("track_id", "track", required=True), *_bigints("timestamp", required=True), _EVENT,
+        _EXTDATA,
+    ],
+    "kernel_dispatch": [
+        _NODE, _PROCESS, _THREAD, _key("agent_id", "info_agent", required=True),
+        _key("kernel_id", "info_kernel_symbol", required=True),
+        Column("dispatch_id", required=True), _key("queue_id", "info_queue", required=True),
+        _key("stream_id", "info_stream", required=True), *_TIMES,
+        *_ints("private_segment_size", "group_segment_size"),
+        *_ints(*xyz("workgroup_size"), *xyz("grid_size"), required=True),
+        *_GRAPH, _REGION_NAME, _EVENT, _EXTDATA,
+    ],
+    "memory_copy": [
+        _NODE, _PROCESS, _THREAD, *_TIMES, _NAME,
+        _key("dst_agent_id", "info_agent"), Column("dst_address"),
+        _key("src_agent_id", "info_agent"), Column("src_address"),
+        Column("size", required=True), _QUEUE, _STREAM, *_GRAPH, _REGION_NAME, _EVENT, _EXTDATA,
+    ],
+    "memory_allocate": [
+        _NODE, _PROCESS, _THREAD, _AGENT, _choice("type", "ALLOC", "FREE", "REALLOC", "RECLAIM"),
+        _choice("level", "REAL", "VIRTUAL", "SCRATCH"), *_TIMES, Column("address"),
+        Column("size", required=True), _QUEUE, _STREAM, _EVENT, _EXTDATA,
+    ],
+    "graph_launch": [
+        _NODE, _PROCESS, _THREAD, _AGENT, _QUEUE, *_TIMES, Column("graph_exec_id", required=True),
+        _count("kernel_dispatch_count"), _EVENT, _EXTDATA,
+    ],
+}
+# fmt: on
+
+# Foreign keys are declared in column order, except that these come first of the two.
+_DECLARED_BEFORE = {
+    "pmc_event": ("pmc_id", "event_id"),
+    "memory_copy": ("stream_id", "queue_id"),
+    "memory_allocate": ("stream_id", "queue_id"),
+}
+
+
+def suffix_of(guid: str) -> str:
+    return "_" + guid.replace("-", "_")
+
+
+def quoted(identifier: str) -> str:
+    return '"' + identifier.replace('"', '""') + '"'
+
+
+def create_table(table: str, guid: str) -> str:
+    suffix = suffix_of(guid)
+    own_guid = [] if table == "metadata" else [Column("guid", "TEXT", required=True, default=guid)]
+    lines = ['"id" INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT']
+    lines += [_definition(column) for column in own_guid + TABLES[table]]
+    lines += [
+        f"FOREIGN KEY ({key.name}) REFERENCES {quoted(f'rocpd_{key.references}{suffix}')} (id)"
+        " ON UPDATE CASCADE"
+        for key in _foreign_keys(table)
+    ]
+    return f"CREATE TABLE {quoted(f'rocpd_{table}{suffix}')} (\n  " + ",\n  ".join(lines) + "\n)"
+
+
+def _definition(column: Column) -> str:
+    words = [quoted(column.name), column.type]
+    if column.default is not None:
+        default = column.default
+        words.append(f"DEFAULT {quoted(default) if isinstance(default, str) else default}")
+    if column.required:
+        words.append("NOT NULL")
+    if column.unique:
+        words.append("UNIQUE ON CONFLICT ABORT" if column.name == "string" else "UNIQUE")
+    if column.allowed:
+        choices = ", ".join(f"'{choice}'" for choice in column.allowed)
+        words.append(f"CHECK ({quoted(column.name)} IN ({choices}))")
+    return " ".join(words)
+
+
+def _foreign_keys(table: str) -> list[Column]:
+    keys = [column for column in TABLES[table] if column.references]
+    if table in _DECLARED_BEFORE:
+        names = [key.name for key in keys]
+        early, late = (names.index(name) for name in _DECLARED_BEFORE[table])
+        keys.insert(late, keys.pop(early))
+    return keys

@@ -1,0 +1,100 @@
+"""The info tables: a recording's host, processes, threads, agents and kernel symbols."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import asdict, fields
+from typing import Any, TypeVar
+
+from longpole.formats.rocpd import extensions
+from longpole.formats.rocpd.tables import TableReader, TableWriter
+from longpole.model.system import (
+    Agent,
+    CodeObject,
+    Host,
+    KernelSymbol,
+    Process,
+    Queue,
+    Track,
+    rank_from,
+)
+
+R = TypeVar("R", Host, Agent, Queue, CodeObject, KernelSymbol)
+
+# Table, the Process attribute that holds its rows, and their class. In the order of their keys.
+_OWNED: list[tuple[str, str, Any]] = [
+    ("info_agent", "agents", Agent),
+    ("info_queue", "queues", Queue),
+    ("info_stream", "streams", Queue),
+    ("info_code_object", "code_objects", CodeObject),
+    ("info_kernel_symbol", "symbols", KernelSymbol),
+]
+
+
+def _record(cls: type[R], row: dict[str, Any]) -> R:
+    return cls(**{f.name: row[f.name] for f in fields(cls) if row[f.name] is not None})
+
+
+def read_processes(tables: TableReader, source: str, facts: extensions.Facts) -> dict[int, Process]:
+    """By row id, which is not always the pid."""
+    hosts = {row["id"]: _record(Host, row) for row in tables.rows("info_node")}
+    # Ids are unique in a recording, so its processes can share these tables.
+    owned = {
+        attribute: {row["id"]: _record(cls, row) for row in tables.rows(table)}
+        for table, attribute, cls in _OWNED
+    }
+    processes = {}
+    for row in tables.rows("info_process"):
+        environment = {k: str(v) for k, v in extensions.json_object(row["environment"]).items()}
+        processes[row["id"]] = Process(
+            pid=row["pid"],
+            source=source,
+            format=facts.format,
+            host=hosts.get(row["nid"], Host()),
+            ppid=row["ppid"],
+            rank=rank_from(environment) if facts.rank is None else facts.rank,
+            guid=row["guid"],
+            command=row["command"],
+            environment=environment,
+            extdata=extensions.json_object(row["extdata"]),
+            start=row["start"],
+            end=row["end"],
+            ending=facts.ending,
+            clock=facts.clock,
+            wall_offset=facts.wall_offset,
+            **owned,
+        )
+    return processes
+
+
+def write_process(tables: TableWriter, process: Process, threads: list[Track]) -> dict[str, int]:
+    """Return the `nid` and `pid` that the other tables refer to. A thread's row id is its tid."""
+    host = asdict(process.host)
+    if host["hash"] is None:
+        identity = process.host.machine_id or process.host.hostname or ""
+        host["hash"] = int.from_bytes(hashlib.sha256(identity.encode()).digest()[:8], "big") >> 1
+    if host["id"] is None:
+        host["id"] = host["hash"] % (2**32 - 1)
+    tables.rows("info_node", [host])
+
+    owner = {"nid": host["id"], "pid": process.pid}
+    details = {
+        "id": process.pid,
+        "ppid": process.ppid,
+        **dict.fromkeys(["init", "start"], process.start),
+        **dict.fromkeys(["fini", "end"], process.end),
+        "command": process.command,
+        "environment": extensions.to_json(process.environment),
+        "extdata": extensions.to_json(process.extdata),
+    }
+    tables.rows("info_process", [owner | details])
+    tables.rows(
+        "info_thread",
+        [
+            owner | {"id": t.tid, "tid": t.tid, "ppid": process.ppid, "name": t.name}
+            for t in threads
+        ],
+    )
+    for table, attribute, _ in _OWNED:
+        tables.rows(table, [owner | asdict(row) for row in getattr(process, attribute).values()])
+    return owner

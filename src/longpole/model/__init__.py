@@ -1,0 +1,1 @@
+"""The columnar Trace and its builder."""

@@ -1,0 +1,197 @@
+"""The one way to make a Trace. Readers parse; the builder owns identity, order and clocks."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from longpole.errors import Error
+from longpole.model import clocks, nesting
+from longpole.model.columns import I32, I64, Ints, Table, max_by, min_by
+from longpole.model.events import (
+    Args,
+    Details,
+    Instants,
+    Kind,
+    Label,
+    Spans,
+)
+from longpole.model.system import Process, Track
+from longpole.model.trace import SPAN_DETAILS, Notice, Trace
+
+MAX_TIME = 2**62
+"""Times stay inside plus and minus this (the year 2116), so that differences fit in 64 bits."""
+
+D = TypeVar("D", bound=Details)
+K = TypeVar("K", bound=Hashable)
+
+
+class Builder:
+    """Collects events in any order, in batches of columns."""
+
+    def __init__(self) -> None:
+        self.processes: list[Process] = []
+        self.tracks: list[Track] = []
+        self.texts: list[str] = []
+        self._track_ids: dict[tuple[int | None, ...], int] = {}
+        self._labels: dict[Label, int] = {}
+        self._text_ids: dict[str, int] = {}
+        self._parts: dict[type[Table], list[Any]] = defaultdict(list)
+        self._instant_args: list[Args] = []
+        self._span_count = self._instant_count = 0
+        self._notices: list[tuple[int | None, Notice]] = []
+
+    def text(self, text: str) -> int:
+        index = _intern(self._text_ids, text)
+        if index == len(self.texts):
+            self.texts.append(text)
+        return index
+
+    def label(self, kind: Kind, category: str, name: str, file: str = "", line: int = 0) -> int:
+        return _intern(self._labels, Label(kind, category, name, file, line))
+
+    def add_process(self, process: Process) -> int:
+        """Every call makes a new process, because a pid is unique on no host for long."""
+        self.processes.append(process)
+        return len(self.processes) - 1
+
+    def thread(self, process: int, tid: int, name: str | None = None) -> int:
+        index = self._track(Track(process, tid=tid))
+        self.tracks[index].name = name or self.tracks[index].name
+        return index
+
+    def stream(self, process: int, agent: int, stream: int, queue: int | None = None) -> int:
+        return self._track(Track(process, agent=agent, stream=stream, queue=queue))
+
+    def add_spans(self, **columns: ArrayLike) -> I64:
+        """Add columns of `Spans`. Return the numbers by which side tables name these spans."""
+        spans = Spans.of(**columns)
+        self._check_times(spans.track, spans.start, spans.end)
+        self._parts[Spans].append(self._repair_backwards(spans))
+        self._span_count += len(spans)
+        return np.arange(self._span_count - len(spans), self._span_count)
+
+    def add_instants(self, **columns: ArrayLike) -> I64:
+        instants = Instants.of(**columns)
+        self._check_times(instants.track, instants.time)
+        self._parts[Instants].append(instants)
+        self._instant_count += len(instants)
+        return np.arange(self._instant_count - len(instants), self._instant_count)
+
+    def add_details(self, details: Details) -> None:
+        """Add rows to a side table of the spans."""
+        self._parts[type(details)].append(details)
+
+    def add_instant_args(self, args: Args) -> None:
+        self._instant_args.append(args)
+
+    def warn(self, code: str, message: str, process: int | None = None) -> None:
+        self._notices.append((process, Notice(code, message)))
+
+    def build(self) -> Trace:
+        """Finish the trace. The builder is spent afterwards."""
+        track_process = np.array([track.process for track in self.tracks], np.int32)
+        is_device = np.array([track.agent is not None for track in self.tracks], bool)
+        kind = np.array([label.kind for label in self._labels], np.uint8)
+        spans, instants = self._on_one_clock(track_process)
+
+        # The sort is stable, so of two spans with equal times the one added first is the outer.
+        span_order = np.lexsort((-spans.end, spans.start, spans.track))
+        spans = nesting.nest(spans.take(span_order), is_device)
+        spans = nesting.link_launches(spans, kind, track_process, is_device)
+        instant_order = np.lexsort((instants.time, instants.track))
+        span_row, instant_row = _inverse(span_order), _inverse(instant_order)
+        details: dict[str, Any] = {
+            name: _renumber(table.concat(self._parts.pop(table, [])), span_row)
+            for name, table in SPAN_DETAILS.items()
+        }
+        self._warn_if_disjoint(spans, track_process)
+        return Trace(
+            processes=self.processes,
+            tracks=self.tracks,
+            labels=list(self._labels),
+            texts=self.texts,
+            spans=spans,
+            instants=instants.take(instant_order),
+            instant_args=_renumber(Args.concat(self._instant_args), instant_row),
+            **details,
+            notices=self._notices,
+        )
+
+    def _track(self, track: Track) -> int:
+        key = track.process, track.tid, track.agent, track.stream, track.queue
+        index = _intern(self._track_ids, key)
+        if index == len(self.tracks):
+            self.tracks.append(track)
+        return index
+
+    def _source(self, track: int) -> str:
+        return self.processes[self.tracks[track].process].source
+
+    def _check_times(self, track: I32, *columns: I64) -> None:
+        for times in columns:
+            for row in np.flatnonzero((times >= MAX_TIME) | (times <= -MAX_TIME))[:1]:
+                raise Error(
+                    f"{self._source(track[row])}: the time {times[row]} ns is out of range. "
+                    "The file is damaged, or its times are in another unit than its format's."
+                )
+
+    def _repair_backwards(self, spans: Spans) -> Spans:
+        backwards = np.flatnonzero(spans.end < spans.start)
+        if not len(backwards):
+            return spans
+        track = spans.track[backwards[0]]
+        message = (
+            f"{self._source(track)}: {len(backwards):,} spans end before they start. "
+            "They count as calls that took no time."
+        )
+        self.warn("negative_duration", message, self.tracks[track].process)
+        return replace(spans, end=np.maximum(spans.start, spans.end))
+
+    def _on_one_clock(self, track_process: I32) -> tuple[Spans, Instants]:
+        spans = Spans.concat(self._parts.pop(Spans, []))
+        instants = Instants.concat(self._parts.pop(Instants, []))
+        offsets, notices = clocks.align(self.processes)
+        self._notices += [(None, notice) for notice in notices]
+        if any(offsets):
+            shift = np.array(offsets)[track_process]
+            spans.start[:] += shift[spans.track]
+            spans.end[:] += shift[spans.track]
+            instants.time[:] += shift[instants.track]
+        return spans, instants
+
+    def _warn_if_disjoint(self, spans: Spans, track_process: I32) -> None:
+        if len({process.source for process in self.processes}) < 2:
+            return
+        owner, count = track_process[spans.track], len(self.processes)
+        starts, ends = min_by(owner, spans.start, count), max_by(owner, spans.end, count)
+        extents: dict[str, tuple[int, int]] = {}
+        for process, first, last in zip(
+            self.processes, starts.tolist(), ends.tolist(), strict=True
+        ):
+            # A lifetime counts too: a shell has no spans of its own, yet joins its children.
+            times = [first, last] if first <= last else []
+            times += [time for time in (process.start, process.end) if time]
+            if times := times + list(extents.get(process.source, ())):
+                extents[process.source] = min(times), max(times)
+        self._notices += [(None, notice) for notice in clocks.disjoint_inputs(extents)]
+
+
+def _intern(table: dict[K, int], key: K) -> int:
+    return table.setdefault(key, len(table))
+
+
+def _inverse(order: Ints) -> I32:
+    inverse = np.empty(len(order), np.int32)
+    inverse[order] = np.arange(len(order))
+    return inverse
+
+
+def _renumber(details: D, new_row: I32) -> D:
+    event = new_row[details.event]
+    return replace(details, event=event).take(np.argsort(event, kind="stable"))

@@ -1,0 +1,165 @@
+"""Tables of NumPy columns, and the few array idioms that the whole package shares."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from longpole.native import loops
+
+Bool = NDArray[np.bool_]
+U8 = NDArray[np.uint8]
+I32 = NDArray[np.int32]
+I64 = NDArray[np.int64]
+F64 = NDArray[np.float64]
+Ints = NDArray[np.integer[Any]]
+
+NULL = -(2**63)
+"""An integer that the input did not give. A missing index is -1 instead."""
+
+SIDES: tuple[Literal["left"], Literal["right"]] = "left", "right"
+"""For np.searchsorted, to find where the rows with a value start and stop."""
+
+_DTYPES = {"Bool": np.bool_, "U8": np.uint8, "I32": np.int32, "I64": np.int64, "F64": np.float64}
+T = TypeVar("T", bound="Table")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns of equal length. A subclass is a dataclass whose fields are named array types."""
+
+    defaults: ClassVar[dict[str, int]] = {}
+
+    @classmethod
+    def of(cls: type[T], **columns: ArrayLike) -> T:
+        """Build a table from arrays and scalars. A column left out is its default, or else NULL."""
+        length = max((np.size(c) for c in columns.values() if np.ndim(c)), default=1)
+        if unknown := columns.keys() - set(cls.names()):
+            raise TypeError(f"{cls.__name__} has no column {min(unknown)}")
+        arrays = {}
+        for field in fields(cls):
+            given = columns.get(field.name, cls.defaults.get(field.name, NULL))
+            array: NDArray[Any] = np.asarray(given, _DTYPES[str(field.type)])
+            arrays[field.name] = np.broadcast_to(array, length)
+        return cls(**arrays)
+
+    @classmethod
+    def concat(cls: type[T], parts: Sequence[T]) -> T:
+        if not parts:
+            return cls.of(**dict.fromkeys(cls.names(), ()))
+        return cls(**{n: np.concatenate([getattr(p, n) for p in parts]) for n in cls.names()})
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [field.name for field in fields(cls)]
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        return {name: getattr(self, name) for name in self.names()}
+
+    def take(self: T, rows: Ints | Bool | slice) -> T:
+        return type(self)(**{name: column[rows] for name, column in self.columns().items()})
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+
+def pick(values: NDArray[Any], index: Ints, missing: float = -1) -> NDArray[Any]:
+    """`values[index]`, with `missing` where the index is negative."""
+    result = np.full(len(index), missing, values.dtype)
+    found = index >= 0
+    result[found] = values[index[found]]
+    return result
+
+
+def locate(keys: Ints, wanted: Ints) -> I64:
+    """The first row of `keys` that holds each wanted value, or -1."""
+    if not len(keys):
+        return np.full(len(wanted), -1)
+    order = np.argsort(keys, kind="stable")
+    row = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
+    return np.where(keys[row] == wanted, row, -1)
+
+
+def run_starts(*columns: NDArray[Any]) -> Bool:
+    """Which rows differ from the row before in any column."""
+    starts = np.zeros(len(columns[0]), bool)
+    starts[:1] = True
+    for column in columns:
+        starts[1:] |= column[1:] != column[:-1]
+    return starts
+
+
+def group_rows(*columns: NDArray[Any]) -> tuple[I64, I64]:
+    """Number the distinct rows in sorted order. Return each group's first row, each row's group."""
+    order = np.lexsort(columns[::-1])
+    starts = run_starts(*(column[order] for column in columns))
+    group = np.empty(len(order), np.int64)
+    group[order] = np.cumsum(starts) - 1
+    return order[starts], group
+
+
+def rows_by_group(group: Ints, groups: int) -> list[I64]:
+    """The rows of each group from 0 to `groups`, in their order."""
+    order = np.argsort(group, kind="stable")
+    bounds = np.searchsorted(group[order], np.arange(groups + 1)).tolist()
+    return [order[first:stop] for first, stop in itertools.pairwise(bounds)]
+
+
+def per_distinct(function: Callable[..., int], *columns: Ints) -> I64:
+    """Map rows through a Python function that is called once for each distinct row."""
+    firsts, group = group_rows(*columns)
+    rows = zip(*(column[firsts].tolist() for column in columns), strict=True)
+    return np.array([function(*row) for row in rows], np.int64)[group]
+
+
+def expand_ranges(first: Ints, stop: Ints) -> tuple[I64, I64]:
+    """Every integer of every range [first, stop), after the number of the range that it is in."""
+    counts = (stop - first).clip(min=0)
+    which = np.repeat(np.arange(len(counts)), counts)
+    return which, np.arange(len(which)) - (np.cumsum(counts) - counts - first)[which]
+
+
+def join(left: Ints, right: Ints) -> tuple[I64, I64]:
+    """Every pair of a row on the left and a row on the right that have the same value."""
+    order = np.argsort(right, kind="stable")
+    first, stop = (np.searchsorted(right[order], left, side) for side in SIDES)
+    row, place = expand_ranges(first, stop)
+    return row, order[place]
+
+
+def last_before(group: Ints, time: I64, in_group: Ints, by: I64) -> I64:
+    """For each query, the row of its group with the latest time up to `by`, or -1."""
+    order = np.lexsort((time, group))
+    return pick(order, loops.find_last(group[order], time[order], in_group, by))
+
+
+def sum_by(group: Ints, values: Ints, groups: int) -> I64:
+    # np.bincount would add in floating point, which loses nanoseconds past 104 days.
+    totals = np.zeros(groups, np.int64)
+    np.add.at(totals, group, values)
+    return totals
+
+
+def min_by(group: Ints, values: Ints, groups: int) -> I64:
+    """The smallest value of each group; the largest integer for an empty one."""
+    smallest = np.full(groups, np.iinfo(np.int64).max)
+    np.minimum.at(smallest, group, values)
+    return smallest
+
+
+def max_by(group: Ints, values: Ints, groups: int) -> I64:
+    """The largest value of each group; NULL for an empty one."""
+    largest = np.full(groups, NULL)
+    np.maximum.at(largest, group, values)
+    return largest
+
+
+def best_of_each(group: Ints, score: NDArray[Any]) -> I64:
+    """The row with the highest score in each group that has rows; the first of them on a tie."""
+    order = np.lexsort((-score, group))
+    return order[run_starts(group[order])]

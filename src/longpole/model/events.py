@@ -1,0 +1,194 @@
+"""What happened: spans and instants, and the side tables for what only some of them have.
+
+Times are nanoseconds. A column described as text holds indices into `Trace.texts`.
+"""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from longpole.model.columns import I32, I64, U8, Table
+
+
+class Kind(enum.IntEnum):
+    CALL = 0
+    MARKER = 1
+    KERNEL = 2
+    COPY = 3
+    MEMORY = 4
+    # Only a critical path has the last two.
+    LAUNCH = 5
+    GAP = 6
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+class Label(NamedTuple):
+    """What makes two events the same thing. Python functions of one name differ by place."""
+
+    kind: Kind
+    category: str
+    name: str
+    file: str = ""
+    line: int = 0
+
+    def described(self) -> tuple[str, str, str, str | None, int | None]:
+        """Kind, category, name, file and line, as every result's rows begin."""
+        return (
+            str(self.kind),
+            self.category,
+            self.name,
+            self.file or None,
+            self.line if self.file else None,
+        )
+
+
+UNFINISHED = 1
+"""Span flag: it never ended, and its end is where the recording stops."""
+DETACHED = 2
+"""Span flag: a range that is not part of its thread's call stack, so nothing nests in it."""
+
+# The categories that longpole's own probes write and its analyses understand.
+PYTHON = "python"
+PYTHON_C = "python_c"
+MARKER = "MARKER_CORE_RANGE_API"
+WAIT = "wait"
+"""A span in which a thread was blocked until a signal on the argument `object`, if it has one."""
+TIMEOUT = "timeout"
+"""The `object` of a wait that ended without a signal."""
+SYNC = "sync"
+"""An instant named SIGNAL or RECEIVE, with the argument `object`."""
+SIGNAL = "signal"
+RECEIVE = "receive"
+"""The thread went on only because of the nth latest signal, with n in the argument `back`.
+
+If that is 0, it needed the latest signal of every thread. An object belongs to one process, unless
+its text starts with a slash: then it is the same for all the processes of a host.
+"""
+
+
+@dataclass(frozen=True, eq=False)
+class Spans(Table):
+    """Sorted by track, then start, then end falling. The builder fills the last three columns."""
+
+    start: I64
+    end: I64
+    track: I32
+    label: I32
+    flags: U8
+    correlation: I64
+    """Shared, within a process, by a call and the device work that it launched. 0 is none."""
+    parent: I32
+    """The innermost span that wholly contains this one on a thread."""
+    launch: I32
+    """For device work, the call that launched it."""
+    self_ns: I64
+    """The time in which no span that started later was open."""
+
+    defaults: ClassVar[dict[str, int]] = {
+        "flags": 0,
+        "correlation": 0,
+        "parent": -1,
+        "launch": -1,
+        "self_ns": 0,
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class Instants(Table):
+    """Sorted by track, then time."""
+
+    time: I64
+    track: I32
+    label: I32
+
+
+@dataclass(frozen=True, eq=False)
+class Details(Table):
+    """A side table. Its rows are sorted by the span or instant that they belong to."""
+
+    event: I32
+
+
+@dataclass(frozen=True, eq=False)
+class Args(Details):
+    """Arguments. Type, name and value are text."""
+
+    position: I32
+    type: I32
+    name: I32
+    value: I32
+
+
+@dataclass(frozen=True, eq=False)
+class Dispatches(Details):
+    """Grid sizes count work-items. `tid` is the launching thread, and `region_name` is text."""
+
+    tid: I64
+    kernel_id: I64
+    dispatch_id: I64
+    queue_id: I64
+    private_segment_size: I64
+    group_segment_size: I64
+    workgroup_size_x: I64
+    workgroup_size_y: I64
+    workgroup_size_z: I64
+    grid_size_x: I64
+    grid_size_y: I64
+    grid_size_z: I64
+    graph_exec_id: I64
+    graph_node_id: I64
+    region_name: I32
+
+    defaults: ClassVar[dict[str, int]] = {"region_name": -1}
+
+
+@dataclass(frozen=True, eq=False)
+class Copies(Details):
+    tid: I64
+    dst_agent_id: I64
+    dst_address: I64
+    src_agent_id: I64
+    src_address: I64
+    size: I64
+    queue_id: I64
+    stream_id: I64
+    graph_exec_id: I64
+    graph_node_id: I64
+    region_name: I32
+
+    defaults: ClassVar[dict[str, int]] = {"region_name": -1}
+
+
+@dataclass(frozen=True, eq=False)
+class Allocations(Details):
+    """Type and level are text."""
+
+    agent_id: I64
+    type: I32
+    level: I32
+    address: I64
+    size: I64
+    queue_id: I64
+    stream_id: I64
+
+
+@dataclass(frozen=True, eq=False)
+class Origins(Details):
+    """What a rocpd file said of a span beyond the model, so that it can be written back the same.
+
+    The last five columns are text.
+    """
+
+    id: I64
+    event_id: I64
+    parent_stack_id: I64
+    correlation_id: I64
+    name: I32
+    extdata: I32
+    event_extdata: I32
+    call_stack: I32
+    line_info: I32

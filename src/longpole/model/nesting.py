@@ -1,0 +1,44 @@
+"""The links between spans that no reader has to work out: parents, self times and launches."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from longpole.model.columns import I32, I64, U8, Bool, group_rows, locate, pick, sum_by
+from longpole.model.events import DETACHED, Kind, Spans
+from longpole.native import loops
+
+
+def stacked_rows(spans: Spans, track_is_device: Bool) -> I64:
+    """The spans that are part of a thread's call stack."""
+    return np.flatnonzero(~track_is_device[spans.track] & (spans.flags & DETACHED == 0))
+
+
+def nest(spans: Spans, track_is_device: Bool) -> Spans:
+    """Fill in parents and self times. Device work never nests, even where it overlaps."""
+    rows = stacked_rows(spans, track_is_device)
+    track, start, end = spans.track[rows], spans.start[rows], spans.end[rows]
+    parent = np.full(len(spans), -1, np.int32)
+    parent[rows] = pick(rows, loops.find_parents(track, end))
+    # A track's last piece has no owner, so no owned piece reaches into the next track.
+    _, piece_start, owner = loops.flatten(track, start, end)
+    owned = owner[:-1] >= 0
+    self_ns = spans.end - spans.start
+    self_ns[rows] = sum_by(owner[:-1][owned], np.diff(piece_start)[owned], len(rows))
+    return replace(spans, parent=parent, self_ns=self_ns)
+
+
+def link_launches(spans: Spans, kind: U8, track_process: I32, track_is_device: Bool) -> Spans:
+    """Join device work to the call of the same process that has its correlation id."""
+    correlated = spans.correlation != 0
+    work = np.flatnonzero(correlated & track_is_device[spans.track])
+    if not len(work):
+        return spans
+    calls = np.flatnonzero(correlated & (kind[spans.label] == Kind.CALL))
+    both = np.concatenate([calls, work])
+    _, key = group_rows(track_process[spans.track[both]], spans.correlation[both])
+    launch = np.full(len(spans), -1, np.int32)
+    launch[work] = pick(calls, locate(key[: len(calls)], key[len(calls) :]))
+    return replace(spans, launch=launch)

@@ -1,0 +1,161 @@
+"""Where it happened: hosts, processes, devices and tracks.
+
+An id here means something only inside its process. Field names follow rocpd's columns.
+"""
+
+from __future__ import annotations
+
+import enum
+import os.path
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Host:
+    hostname: str | None = None
+    machine_id: str = ""
+    system_name: str | None = None
+    release: str | None = None
+    version: str | None = None
+    hardware_name: str | None = None
+    domain_name: str | None = None
+    id: int | None = None
+    hash: int | None = None
+
+
+@dataclass(frozen=True)
+class Agent:
+    id: int
+    type: str | None = None
+    absolute_index: int | None = None
+    logical_index: int | None = None
+    type_index: int | None = None
+    uuid: int | None = None
+    name: str | None = None
+    model_name: str | None = None
+    vendor_name: str | None = None
+    product_name: str | None = None
+    user_name: str | None = None
+    extdata: str = "{}"
+
+
+@dataclass(frozen=True)
+class Queue:
+    """A hardware queue or a stream."""
+
+    id: int
+    name: str | None = None
+    extdata: str = "{}"
+
+
+@dataclass(frozen=True)
+class CodeObject:
+    id: int
+    agent_id: int | None = None
+    uri: str | None = None
+    load_base: int | None = None
+    load_size: int | None = None
+    load_delta: int | None = None
+    storage_type: str | None = None
+    extdata: str = "{}"
+
+
+@dataclass(frozen=True)
+class KernelSymbol:
+    id: int
+    code_object_id: int
+    kernel_name: str | None = None
+    display_name: str | None = None
+    kernel_object: int | None = None
+    kernarg_segment_size: int | None = None
+    kernarg_segment_alignment: int | None = None
+    group_segment_size: int | None = None
+    private_segment_size: int | None = None
+    sgpr_count: int | None = None
+    arch_vgpr_count: int | None = None
+    accum_vgpr_count: int | None = None
+    extdata: str = "{}"
+
+
+class Clock(enum.Enum):
+    BOOT = "boot"
+    WALL = "wall"
+    UNKNOWN = "unknown"
+
+
+class Ending(enum.Enum):
+    UNKNOWN = "unknown"
+    """The input does not say."""
+    EXITED = "exited"
+    CUT_OFF = "cut off"
+    """Killed, crashed, or still running when the recording was read."""
+
+
+@dataclass
+class Process:
+    pid: int
+    source: str
+    """The file or folder that it was read from."""
+    format: str
+    host: Host = field(default_factory=Host)
+    ppid: int | None = None
+    rank: int | None = None
+    guid: str | None = None
+    command: str | None = None
+    environment: dict[str, str] = field(default_factory=dict)
+    extdata: dict[str, object] = field(default_factory=dict)
+    start: int | None = None
+    end: int | None = None
+    ending: Ending = Ending.UNKNOWN
+    clock: Clock = Clock.UNKNOWN
+    wall_offset: int | None = None
+    """What to add to its times to get nanoseconds since 1970, where known."""
+    agents: dict[int, Agent] = field(default_factory=dict)
+    queues: dict[int, Queue] = field(default_factory=dict)
+    streams: dict[int, Queue] = field(default_factory=dict)
+    code_objects: dict[int, CodeObject] = field(default_factory=dict)
+    symbols: dict[int, KernelSymbol] = field(default_factory=dict)
+
+    @property
+    def program(self) -> str:
+        words = (self.command or "").split()
+        return os.path.basename(words[0]) if words else "process"
+
+    def device_name(self, agent_id: int) -> str:
+        agent = self.agents.get(agent_id)
+        if agent is None or agent.type_index is None:
+            return f"GPU {agent_id}"
+        return f"{agent.type or 'GPU'} {agent.type_index}"
+
+
+@dataclass
+class Track:
+    """A host thread, which has a `tid`, or a device's stream, which has an `agent`."""
+
+    process: int
+    tid: int | None = None
+    name: str | None = None
+    agent: int | None = None
+    stream: int = 0
+    queue: int | None = None
+    """Set where the input does not tell streams apart, so that queues stand in for them."""
+
+
+# From the most telling to the least: a scheduler's number may count only the nodes.
+RANK_VARIABLES = (
+    "RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "PMIX_RANK",
+    "PMI_RANK",
+    "MV2_COMM_WORLD_RANK",
+    "MPI_RANK",
+    "MPI_RANKID",
+    "SLURM_PROCID",
+    "MPI_LOCALRANKID",
+    "PBS_NODENUM",
+)
+
+
+def rank_from(environment: dict[str, str]) -> int | None:
+    values = (environment.get(name, "") for name in RANK_VARIABLES)
+    return next((int(value) for value in values if value.isdecimal() and len(value) < 10), None)

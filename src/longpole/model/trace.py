@@ -1,0 +1,209 @@
+"""The one in-memory form of a trace, whatever file it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from longpole.model.columns import (
+    I32,
+    I64,
+    SIDES,
+    U8,
+    Bool,
+    Ints,
+    expand_ranges,
+    locate,
+    per_distinct,
+    pick,
+    rows_by_group,
+)
+from longpole.model.events import (
+    Allocations,
+    Args,
+    Copies,
+    Details,
+    Dispatches,
+    Instants,
+    Label,
+    Origins,
+    Spans,
+)
+from longpole.model.system import Process, Track
+
+D = TypeVar("D", bound=Details)
+
+SPAN_DETAILS: dict[str, type[Details]] = {
+    "span_args": Args,
+    "dispatches": Dispatches,
+    "copies": Copies,
+    "allocations": Allocations,
+    "origins": Origins,
+}
+"""The side tables of the spans, by their attribute in a Trace."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A warning: something was dropped, repaired or guessed, or limits what can be concluded."""
+
+    code: str
+    message: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trace:
+    """Made only by `Builder`, which sets up the order and the links that the tables promise."""
+
+    processes: list[Process]
+    tracks: list[Track]
+    labels: list[Label]
+    texts: list[str]
+    spans: Spans
+    instants: Instants
+    span_args: Args
+    instant_args: Args
+    dispatches: Dispatches
+    copies: Copies
+    allocations: Allocations
+    origins: Origins
+    notices: list[tuple[int | None, Notice]]
+    """Each with the process that it concerns, or None for all."""
+
+    def __repr__(self) -> str:
+        return f"<Trace of {len(self.spans):,} spans on {len(self.tracks):,} tracks>"
+
+    @property
+    def warnings(self) -> list[Notice]:
+        return list(dict.fromkeys(notice for _, notice in self.notices))
+
+    @cached_property
+    def start_ns(self) -> int:
+        return min(
+            (int(t.min()) for t in (self.spans.start, self.instants.time) if len(t)), default=0
+        )
+
+    @cached_property
+    def end_ns(self) -> int:
+        return max(
+            (int(t.max()) for t in (self.spans.end, self.instants.time) if len(t)), default=0
+        )
+
+    @cached_property
+    def label_kind(self) -> U8:
+        return np.array([label.kind for label in self.labels], np.uint8)
+
+    @cached_property
+    def track_process(self) -> I32:
+        return np.array([track.process for track in self.tracks], np.int32)
+
+    @cached_property
+    def track_is_device(self) -> Bool:
+        return np.array([track.agent is not None for track in self.tracks], bool)
+
+    def by_process(self) -> Iterator[Trace]:
+        """A trace of each process alone. Labels and texts stay shared."""
+        count = len(self.processes)
+        parts = zip(
+            rows_by_group(self.track_process, count),
+            rows_by_group(self.track_process[self.spans.track], count),
+            rows_by_group(self.track_process[self.instants.track], count),
+            strict=True,
+        )
+        for index, (tracks, spans, instants) in enumerate(parts):
+            yield replace(
+                self._keep(spans, instants, tracks),
+                processes=[self.processes[index]],
+                tracks=[replace(self.tracks[track], process=0) for track in tracks],
+                notices=[
+                    (None, notice) for about, notice in self.notices if about in (None, index)
+                ],
+            )
+
+    def _keep(self, span_rows: I64, instant_rows: I64, tracks: I64) -> Trace:
+        """Only these rows, which are sorted. It takes time by what is kept, not by what there is."""
+        spans, instants = self.spans.take(span_rows), self.instants.take(instant_rows)
+        return replace(
+            self,
+            spans=replace(
+                spans,
+                track=_position(tracks, spans.track),
+                parent=_position(span_rows, spans.parent),
+                launch=_position(span_rows, spans.launch),
+            ),
+            instants=replace(instants, track=_position(tracks, instants.track)),
+            instant_args=_details_of(self.instant_args, instant_rows),
+            **{name: _details_of(getattr(self, name), span_rows) for name in SPAN_DETAILS},
+        )
+
+    def labels_where(self, test: Callable[[Label], object]) -> Bool:
+        return np.array([bool(test(label)) for label in self.labels], bool)
+
+    def spans_where(self, test: Callable[[Label], object]) -> I64:
+        return np.flatnonzero(self.labels_where(test)[self.spans.label])
+
+    def texts_where(self, texts: Ints, test: Callable[[str], object]) -> Bool:
+        return per_distinct(lambda text: text >= 0 and bool(test(self.texts[text])), texts) > 0
+
+    def argument(self, args: Args, events: Ints, names: Iterable[str]) -> I32:
+        """The text of each event's first argument with one of these names, or -1."""
+        wanted = set(names)
+        known = [name for name in np.unique(args.name).tolist() if self.texts[name] in wanted]
+        rows = np.flatnonzero(np.isin(args.name, known))
+        return pick(args.value[rows], locate(args.event[rows], events))
+
+    def integers(self, texts: Ints, missing: int) -> I64:
+        """Decimal or hexadecimal texts as numbers, and `missing` for any other text."""
+        return per_distinct(
+            lambda t: _integer(self.texts[t], missing) if t >= 0 else missing, texts
+        )
+
+    def process_name(self, index: int) -> str:
+        process = self.processes[index]
+        if process.rank is not None and self._ranks_differ:
+            return f"rank {process.rank}"
+        host = f" on {process.host.hostname}" if self._hosts_differ else ""
+        return f"{process.program} {process.pid}{host}"
+
+    def track_name(self, index: int) -> str:
+        track = self.tracks[index]
+        process = self.processes[track.process]
+        if track.agent is not None:
+            lane = f"stream {track.stream}" if track.queue is None else f"queue {track.queue}"
+            name = f"{process.device_name(track.agent)} {track.name or lane}"
+        else:
+            name = track.name or (
+                "main thread" if track.tid == process.pid else f"thread {track.tid}"
+            )
+        return name if len(self.processes) == 1 else f"{self.process_name(track.process)}: {name}"
+
+    @cached_property
+    def _ranks_differ(self) -> bool:
+        ranks = [process.rank for process in self.processes if process.rank is not None]
+        return len(set(ranks)) == len(ranks)
+
+    @cached_property
+    def _hosts_differ(self) -> bool:
+        return len({process.host.hostname for process in self.processes} - {None}) > 1
+
+
+def _position(kept: I64, rows: I32) -> I32:
+    return locate(kept, rows).astype(np.int32)
+
+
+def _details_of(details: D, events: I64) -> D:
+    first, stop = (np.searchsorted(details.event, events, side) for side in SIDES)
+    new_event, rows = expand_ranges(first, stop)
+    return replace(details.take(rows), event=new_event.astype(np.int32))
+
+
+def _integer(text: str, missing: int) -> int:
+    try:
+        number = int(text, 0)
+    except ValueError:
+        return missing
+    return (number + 2**63) % 2**64 - 2**63  # Addresses past 2**63 keep their bits.

@@ -1,0 +1,26 @@
+"""Numbers as people read them, for messages and tables alike."""
+
+from __future__ import annotations
+
+_UNITS = (10**9, "s"), (10**6, "ms"), (10**3, "us")
+
+
+def duration(ns: float) -> str:
+    """Three significant digits or more."""
+    for size, unit in _UNITS:
+        if (value := abs(ns) / size) >= 0.9995:
+            digits = 2 if value < 9.995 else 1 if value < 99.95 else 0
+            return f"{ns / size:,.{digits}f} {unit}"
+    return f"{ns:.0f} ns"
+
+
+def share(part: float, whole: float) -> str:
+    """Never rounds something to nothing, or less than all to all."""
+    percent = 100 * part / whole if whole else 0.0
+    if 0 < percent < 0.05:
+        return "<0.1%"
+    return ">99.9%" if 99.95 <= percent < 100 else f"{percent:.1f}%"
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -1,0 +1,104 @@
+"""Typed wrappers for the sequential loops in native/loops, which document what each one does."""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from longpole.native import built_file
+
+I32 = NDArray[np.int32]
+I64 = NDArray[np.int64]
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL(str(built_file("liblongpole-loops.so")))
+
+
+def _call(name: str, *arguments: int | NDArray[Any]) -> int:
+    function = getattr(_library(), name)
+    function.restype = ctypes.c_int64
+    words = [
+        ctypes.c_void_p(value.ctypes.data)
+        if isinstance(value, np.ndarray)
+        else ctypes.c_int64(value)
+        for value in arguments
+    ]
+    return int(function(*words))
+
+
+def _i32(values: ArrayLike) -> I32:
+    return np.ascontiguousarray(values, np.int32)
+
+
+def _i64(values: ArrayLike) -> I64:
+    return np.ascontiguousarray(values, np.int64)
+
+
+def find_parents(track: ArrayLike, end: I64) -> I32:
+    parent = np.empty(len(end), np.int32)
+    _call("lp_find_parents", len(end), _i32(track), _i64(end), parent)
+    return parent
+
+
+def flatten(track: ArrayLike, start: I64, end: I64) -> tuple[I32, I64, I32]:
+    """Return the track, the start and the owner of each piece."""
+    count = len(start)
+    pieces = (
+        np.empty(2 * count, np.int32),
+        np.empty(2 * count, np.int64),
+        np.empty(2 * count, np.int32),
+    )
+    stack = np.empty(count, np.int32)
+    used = _call("lp_flatten", count, _i32(track), _i64(start), _i64(end), stack, *pieces)
+    return pieces[0][:used], pieces[1][:used], pieces[2][:used]
+
+
+def running_max(group: ArrayLike, values: I64) -> I64:
+    result = np.empty(len(values), np.int64)
+    _call("lp_running_max", len(values), _i64(group), _i64(values), result)
+    return result
+
+
+def find_last(group: ArrayLike, value: I64, in_group: ArrayLike, at_most: I64) -> I64:
+    found = np.empty(len(at_most), np.int64)
+    wanted = _i64(np.broadcast_to(in_group, found.shape))
+    _call(
+        "lp_find_last",
+        len(value),
+        _i64(group),
+        _i64(value),
+        len(found),
+        wanted,
+        _i64(at_most),
+        found,
+    )
+    return found
+
+
+def pair_calls(is_entry: NDArray[np.bool_], function: I64) -> I64:
+    """Return, for each entry, the record that closed it or -1."""
+    count = len(function)
+    closer, stack = np.empty(count, np.int64), np.empty(count, np.int64)
+    # Dense numbers let the loop count the open calls of each function in a plain array.
+    distinct, dense = np.unique(function, return_inverse=True)
+    still_open = np.zeros(len(distinct), np.int64)
+    entries = np.ascontiguousarray(is_entry, np.uint8)
+    _call("lp_pair_calls", count, entries, _i64(dense), stack, still_open, closer)
+    return closer
+
+
+def longest_paths(source: I64, target: I64, weight: I64, initial: I64) -> tuple[I64, I64]:
+    """Return each node's distance and the edge that sets it. One with none keeps its `initial`."""
+    distance, via = initial.astype(np.int64), np.full(len(initial), -1, np.int64)
+    _call("lp_longest_paths", len(source), _i64(source), _i64(target), _i64(weight), distance, via)
+    return distance, via
+
+
+def walk_back(source: I64, via: I64, node: int) -> I64:
+    """Return the edges that lead to a node, last first."""
+    edges = np.empty(len(via), np.int64)
+    return edges[: _call("lp_walk_back", _i64(source), _i64(via), node, edges)]

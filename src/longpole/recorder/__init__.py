@@ -1,0 +1,1 @@
+"""Recording a program: the launcher, and in boot/ what runs inside the target."""

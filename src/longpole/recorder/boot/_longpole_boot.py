@@ -1,0 +1,44 @@
+"""Loads the probe into a Python that need not have longpole, or anything else, installed.
+
+It uses only modules that every interpreter has loaded by now, so the program starts as it would.
+"""
+
+import os
+import sys
+
+# importlib is not imported yet, but its frozen core always is.
+_importlib = sys.modules["_frozen_importlib"]
+_file_import = sys.modules["_frozen_importlib_external"]
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+_PROBE = "_longpole_probe"
+
+
+class LongpoleFinder:
+    """Comes last, so that `import longpole` finds the launcher's copy if the target has none."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> object:
+        if name != "longpole":
+            return None
+        return _file_import.spec_from_file_location(name, os.path.join(_PACKAGE, "__init__.py"))
+
+
+def start() -> None:
+    sys.meta_path.append(LongpoleFinder)  # type: ignore[arg-type]
+    path = os.environ.get("LONGPOLE_PROBE")
+    # A free-threaded build has another ABI, and would crash on loading the probe.
+    if not path or sys.implementation.name != "cpython" or "t" in sys.abiflags:
+        return
+    try:
+        probe = _importlib.module_from_spec(_file_import.spec_from_file_location(_PROBE, path))
+    except ImportError:
+        return
+    sys.modules[_PROBE] = probe
+    if markers := sys.modules.get("longpole.markers"):  # The program's sitecustomize imported it.
+        markers.probe = probe  # type: ignore[attr-defined]
+    folders = _PACKAGE, os.path.dirname(os.__file__)
+    try:
+        probe.info(f"python={sys.version_info.major}.{sys.version_info.minor}")
+        probe.start(*(os.fsencode(folder + os.sep) for folder in folders))
+    except (RuntimeError, ValueError):
+        probe.info("problem=hooks")

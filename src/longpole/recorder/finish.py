@@ -1,0 +1,79 @@
+"""After the target has ended: turn its logs into a package, adding what only the launcher knows."""
+
+from __future__ import annotations
+
+import shutil
+import signal
+import time
+from pathlib import Path
+
+from longpole.errors import Error
+from longpole.formats.logs import layout, reader
+from longpole.formats.rocpd.writer import write_package
+from longpole.model.builder import Builder
+from longpole.model.system import Ending
+from longpole.model.trace import Trace
+from longpole.recorder import environment
+from longpole.recorder.launcher import LOGS, Run
+
+_GRACE_SECONDS = 0.3
+"""Helpers such as multiprocessing's resource tracker end a moment after their parent."""
+
+
+def finish(run: Run) -> Trace:
+    """The logs are deleted only once the package is safely on disk."""
+    logs = run.folder / LOGS
+    if not logs.is_dir():
+        raise Error(
+            f"{logs} was deleted while the program ran, and the recording with it. "
+            "Choose a folder with -o that the program leaves alone."
+        )
+    running = _still_running(logs)
+    paths = sorted(logs.glob(f"*{layout.SUFFIX}"))
+    builder = Builder()
+    reader.read(paths, builder, ends={run.outcome.pid: run.outcome.end_ns})
+    if not builder.processes:
+        shutil.rmtree(logs)
+        raise Error(
+            f"nothing was recorded from {run.command[0]}. A static or set-user-ID program cannot "
+            "load the probes, and a full disk has no room for their logs."
+        )
+    _add_launch_facts(builder, run, running)
+    trace = builder.build()
+    try:
+        write_package(trace, run.folder)
+    except Error as error:
+        raise Error(f"{error} The logs are kept, and every command opens {run.folder}.") from None
+    shutil.rmtree(logs, ignore_errors=True)
+    return trace
+
+
+def _add_launch_facts(builder: Builder, run: Run, running: set[int]) -> None:
+    for index, process in enumerate(builder.processes):
+        process.source = str(run.folder)
+        process.command = environment.redact(process.command or "", run.environment)
+        name = f"{process.program} {process.pid}"
+        if process.pid == run.outcome.pid:
+            process.environment |= environment.without_secrets(run.environment)
+            if run.outcome.code < 0:
+                cause = signal.strsignal(-run.outcome.code)
+                message = f"{name} was ended by signal {-run.outcome.code} ({cause})."
+                builder.warn("killed", message, index)
+        elif process.pid in running and process.ending is Ending.CUT_OFF:
+            message = f"{name} was still running when the program ended. It was left running."
+            builder.warn("still_running", message, index)
+
+
+def _still_running(logs: Path) -> set[int]:
+    pids = {int(path.name.partition("-")[0]) for path in logs.glob(f"[0-9]*-*{layout.SUFFIX}")}
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while (pids := set(filter(_is_alive, pids))) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return pids
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
+    except (OSError, IndexError):
+        return False

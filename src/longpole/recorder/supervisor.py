@@ -1,0 +1,128 @@
+"""Running the target so that it cannot tell that we stand between it and its caller."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from longpole.errors import Error
+
+_PASSED_ON = {
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGTERM,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+    signal.SIGALRM,
+    signal.SIGWINCH,
+}
+_IGNORED_BY_PYTHON = signal.SIGPIPE, signal.SIGXFSZ
+
+
+@dataclass(frozen=True)
+class Outcome:
+    pid: int
+    code: int
+    """The exit status, or minus the signal that ended it."""
+    end_ns: int
+
+    @property
+    def shell_status(self) -> int:
+        return self.code if self.code >= 0 else 128 - self.code
+
+
+def run(command: list[str], environment: dict[str, str]) -> Outcome:
+    """Run a command with our descriptors, in our process group, and pass signals on to it."""
+    watched = _PASSED_ON | {signal.SIGCHLD}
+    with _blocked(watched) as mask, _Witness() as witness:
+        pid = _spawn(command, environment, mask)
+        while True:
+            # The timeout covers a SIGCHLD that went to some library's thread instead of ours.
+            received = signal.sigtimedwait(watched, 0.2)
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                now = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+                return Outcome(pid, os.waitstatus_to_exitcode(status), now)
+            if received and received.si_signo in _PASSED_ON and not witness.got(received.si_signo):
+                os.kill(pid, received.si_signo)
+
+
+def _spawn(command: list[str], environment: dict[str, str], mask: set[int]) -> int:
+    try:
+        return os.posix_spawnp(
+            command[0], command, environment, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON
+        )
+    except FileNotFoundError:
+        remedy = "Check its name and your PATH, and the #! line if it is a script."
+        raise Error(f"cannot start {command[0]}: no such program. {remedy}") from None
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        remedy = "For a script, name its interpreter too: longpole run -- python script.py"
+        raise Error(f"cannot start {command[0]}: {cause}. {remedy}") from None
+
+
+@contextmanager
+def _blocked(signals: set[signal.Signals]) -> Iterator[set[int]]:
+    # Were SIGCHLD ignored, the kernel would discard the target's exit status.
+    on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+    try:
+        yield {int(number) for number in mask}
+    finally:
+        while signal.sigtimedwait(signals, 0):
+            pass  # These were meant for the target, which is gone.
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.signal(signal.SIGCHLD, on_child)
+
+
+class _Witness:
+    """Tells a signal to us alone from one to the whole job, which the target has had already.
+
+    Ctrl-C, `kill -PGID` and Slurm signal every process, and a second SIGINT would cut short the
+    target's clean-up. Nothing in a signal says who else got it, so an idle child stands by with
+    the signals blocked, and we look at what is pending there.
+    """
+
+    def __enter__(self) -> _Witness:
+        self._seen = 0
+        self._start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stop()
+
+    def got(self, number: int) -> bool:
+        time.sleep(0.02)  # A sender that goes through the processes one by one needs a moment.
+        try:
+            status = Path(f"/proc/{self._pid}/status").read_text()
+            pending = int(status.partition("ShdPnd:")[2].split()[0], 16)
+        except (OSError, IndexError):
+            return False
+        if pending:  # Only a new witness has nothing pending.
+            self._stop()
+            self._start()
+        seen, bit = self._seen | pending, 1 << number - 1
+        self._seen = seen & ~bit
+        return bool(seen & bit)
+
+    def _start(self) -> None:
+        read_end, self._write_end = os.pipe()
+        self._pid = os.fork()
+        if self._pid == 0:
+            # It ends when we die, and holds none of the job's own pipes open.
+            os.dup2(read_end, 0)
+            os.closerange(1, 1 << 20)
+            os.read(0, 1)
+            os._exit(0)
+        os.close(read_end)
+
+    def _stop(self) -> None:
+        os.close(self._write_end)
+        os.kill(self._pid, signal.SIGKILL)
+        os.waitpid(self._pid, 0)
