@@ -76,7 +76,7 @@ def _inclusive(trace: Trace, route: Route, labels: int) -> I64:
     """The path's time on a thread while any span of each label was open there."""
     route = route.take(route.span >= 0)
     route = route.take(np.lexsort((route.start, route.track)))
-    so_far = np.cumsum(route.duration)
+    so_far, pace = np.cumsum(route.duration), route.duration / (route.end - route.start).clip(min=1)
     rows = stacked_rows(trace.spans, trace.track_is_device)
     rows = rows[np.isin(trace.spans.track[rows], route.track)]
     label = span_labels(trace)[rows]
@@ -88,9 +88,11 @@ def _inclusive(trace: Trace, route: Route, labels: int) -> I64:
     start = np.where(begins, start, np.maximum(start, np.roll(end, 1)))
 
     def before(time: I64) -> I64:
-        # No part of a route straddles the start or the end of a span.
         part = loops.find_last(route.track, route.start, track, time - 1)
-        return pick(so_far, np.where(part >= 0, part, np.searchsorted(route.track, track) - 1), 0)
+        whole = pick(so_far, np.where(part >= 0, part, np.searchsorted(route.track, track) - 1), 0)
+        # A span that overlaps a later one without nesting ends in the middle of that one's part.
+        overhang = (pick(route.end, part, 0) - time).clip(min=0) * pick(pace, part, 0)
+        return np.asarray(whole - np.round(overhang).astype(np.int64))
 
     return sum_by(label, before(end) - before(start), labels)
 

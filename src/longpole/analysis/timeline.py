@@ -27,6 +27,7 @@ class Delay(enum.Enum):
     START_UP = Kind.GAP, "thread or process start"
     WAIT = Kind.GAP, "unexplained wait"
     BEFORE = Kind.GAP, "time before the track's first event"
+    AFTER = Kind.GAP, "time after the last work"
 
     def index(self, trace: Trace) -> int:
         """Its place in `path_labels`."""

@@ -19,13 +19,14 @@ from longpole.analysis.route import Route
 from longpole.analysis.timeline import Delay, Pace, path_labels
 from longpole.errors import Error
 from longpole.model import events
-from longpole.model.columns import F64, I64, Bool, pick
+from longpole.model.columns import F64, I64, Bool, pick, run_starts
 from longpole.model.events import DETACHED, Kind
 from longpole.model.trace import Notice, Trace
 from longpole.native import loops
 
 _SLOWEST = 1e-4
 _CANDIDATES = 12
+_NO_WORK = Delay.BEFORE.value[1], Delay.AFTER.value[1]
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,10 @@ def whatif(trace: Trace, speedups: Mapping[str, float] | None = None) -> Predict
         predicted_ns=int(route.duration.sum()),
         rows=path_rows(trace, route),
         targets=[] if changes else _targets(replay, path_rows(trace, measured)),
-        warnings=health(trace) + replay.found.warnings + caveats(trace, measured),
+        warnings=health(trace)
+        + replay.found.warnings
+        + caveats(trace, measured)
+        + replay.reordering(changes),
     )
 
 
@@ -108,6 +112,24 @@ class _Replay:
             self.found, loops.walk_back(graph.edges.source, via, graph.end)[::-1], weight, pace
         )
 
+    def reordering(self, changes: list[tuple[Bool, float]]) -> list[Notice]:
+        """The replay keeps the recorded order on each stream. Threads that share one need not."""
+        graph = self.found.graph
+        launches = graph.edges.take(pick(self.found.is_launch, graph.edges.label, False))
+        launches = launches.take(np.argsort(launches.track, kind="stable"))
+        other_thread = ~run_starts(launches.track) & run_starts(graph.track[launches.source])
+        if not changes or not other_thread.any():
+            return []
+        before, after = graph.time[launches.source], self._run(changes)[0][launches.source]
+        swaps = other_thread & (before > np.roll(before, 1)) & (after < np.roll(after, 1))
+        if not swaps.any():
+            return []
+        message = (
+            f"Threads that share a stream would launch in another order, {swaps.sum():,} times. "
+            "The prediction keeps the recorded order, so it is only a rough one."
+        )
+        return [Notice("order_would_change", message)]
+
     def _run(self, changes: list[tuple[Bool, float]]) -> tuple[I64, I64, I64, Pace]:
         graph, edges = self.found.graph, self.found.graph.edges
         pace = Pace(self.found.timeline, self._piece_scales(changes))
@@ -142,9 +164,7 @@ class _Replay:
 def _targets(replay: _Replay, rows: list[PathRow]) -> list[Target]:
     """Replay the names with most time on the path, and the callers and markers that hold them."""
     labels = path_labels(replay.trace)
-    largest = [
-        row for row in rows[:_CANDIDATES] if row.path_ns and row.name != Delay.BEFORE.value[1]
-    ]
+    largest = [row for row in rows[:_CANDIDATES] if row.path_ns and row.name not in _NO_WORK]
     callers = {row.caller for row in largest}
     holders = [row for row in rows if row.name in callers or row.kind == str(Kind.MARKER)]
     holders = [row for row in holders if row.inclusive_ns < 0.99 * replay.measured_ns]

@@ -50,8 +50,7 @@ class Table:
 
     @classmethod
     def concat(cls: type[T], parts: Sequence[T]) -> T:
-        if not parts:
-            return cls.of(**dict.fromkeys(cls.names(), ()))
+        parts = parts or [cls.of(**dict.fromkeys(cls.names(), ()))]
         return cls(**{n: np.concatenate([getattr(p, n) for p in parts]) for n in cls.names()})
 
     @classmethod

@@ -16,7 +16,6 @@ from longpole.errors import Error
 from longpole.recorder import environment, supervisor
 
 LOGS = "logs"
-_OURS = "index.yaml", "*_results.db", f"{LOGS}/*.lplog"
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,11 @@ def launch(command: list[str], folder: Path | None, replace: bool = False) -> Ru
     folder = _prepare(folder, replace)
     inherited = environment.inherited()
     try:
-        outcome = supervisor.run(command, environment.for_target(inherited, folder / LOGS))
+        # An earlier package goes only once the program has started, so a typing error costs nothing.
+        given = environment.for_target(inherited, folder / LOGS)
+        outcome = supervisor.run(
+            command, given, lambda: _remove(folder, "index.yaml", "*_results.db")
+        )
     except Error:
         (folder / LOGS).rmdir()
         if not existed:
@@ -46,7 +49,9 @@ def _prepare(folder: Path | None, replace: bool) -> Path:
         if folder is None:
             folder = _new_folder()
         elif folder.is_dir() and replace:
-            _remove_recording(folder)
+            _remove(folder, f"{LOGS}/*.lplog")
+            with contextlib.suppress(FileNotFoundError):
+                (folder / LOGS).rmdir()
         elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise FileExistsError
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -72,10 +77,8 @@ def _new_folder() -> Path:
     return Path(f"{stem}.rpdb")
 
 
-def _remove_recording(folder: Path) -> None:
+def _remove(folder: Path, *patterns: str) -> None:
     """Only the kinds of file that we write. Whatever else is there stays."""
-    for pattern in _OURS:
-        for path in folder.glob(pattern):
+    for path in (path for pattern in patterns for path in folder.glob(pattern)):
+        with contextlib.suppress(OSError):
             path.unlink()
-    with contextlib.suppress(FileNotFoundError):
-        (folder / LOGS).rmdir()

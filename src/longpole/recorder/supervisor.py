@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import signal
+import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +23,6 @@ _PASSED_ON = {
     signal.SIGALRM,
     signal.SIGWINCH,
 }
-_IGNORED_BY_PYTHON = signal.SIGPIPE, signal.SIGXFSZ
 
 
 @dataclass(frozen=True)
@@ -37,26 +37,31 @@ class Outcome:
         return self.code if self.code >= 0 else 128 - self.code
 
 
-def run(command: list[str], environment: dict[str, str]) -> Outcome:
+def run(command: list[str], environment: dict[str, str], on_start: Callable[[], None]) -> Outcome:
     """Run a command with our descriptors, in our process group, and pass signals on to it."""
     watched = _PASSED_ON | {signal.SIGCHLD}
     with _blocked(watched) as mask, _Witness() as witness:
-        pid = _spawn(command, environment, mask)
+        target = _spawn(command, environment, mask)
+        on_start()
         while True:
             # The timeout covers a SIGCHLD that went to some library's thread instead of ours.
             received = signal.sigtimedwait(watched, 0.2)
-            ended, status = os.waitpid(pid, os.WNOHANG)
-            if ended:
-                now = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
-                return Outcome(pid, os.waitstatus_to_exitcode(status), now)
+            if (code := target.poll()) is not None:
+                return Outcome(target.pid, code, time.clock_gettime_ns(time.CLOCK_BOOTTIME))
             if received and received.si_signo in _PASSED_ON and not witness.got(received.si_signo):
-                os.kill(pid, received.si_signo)
+                target.send_signal(received.si_signo)
 
 
-def _spawn(command: list[str], environment: dict[str, str], mask: set[int]) -> int:
+def _spawn(
+    command: list[str], environment: dict[str, str], mask: set[int]
+) -> subprocess.Popen[bytes]:
     try:
-        return os.posix_spawnp(
-            command[0], command, environment, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON
+        # Not posix_spawn: glibc's leaves two of its own signals ignored in the child.
+        return subprocess.Popen(
+            command,
+            env=environment,
+            close_fds=False,
+            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask),
         )
     except FileNotFoundError:
         remedy = "Check its name and your PATH, and the #! line if it is a script."

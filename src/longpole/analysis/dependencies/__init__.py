@@ -51,5 +51,4 @@ def _derive(trace: Trace) -> Dependencies:
     autograd.add(graph, runtime, timeline)
     end = lifetimes.add(graph, runtime)
     is_launch = np.array([label.kind is Kind.LAUNCH for label in path_labels(trace)])
-    is_stream = np.append(trace.track_is_device, False)  # The end of the run is on no track.
-    return Dependencies(timeline, graph.build(end), warnings, is_launch, is_stream)
+    return Dependencies(timeline, graph.build(end), warnings, is_launch, trace.track_is_device)

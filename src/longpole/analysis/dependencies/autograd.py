@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from longpole.analysis.dependencies.device_order import STEPS
+from longpole.analysis.dependencies.rules import is_autograd
 from longpole.analysis.dependencies.runtime import Runtime
 from longpole.analysis.graph import Evidence, GraphBuilder
 from longpole.analysis.timeline import Delay, Timeline
@@ -67,9 +68,7 @@ def _top_level_end(graph: GraphBuilder, rows: I64) -> I64:
 def _backward_passes(runtime: Runtime, timeline: Timeline) -> Iterator[tuple[int, I64]]:
     """Each process's calling thread, and the top-level spans of its autograd threads."""
     trace, spans = runtime.trace, runtime.spans
-    is_backward = trace.labels_where(
-        lambda label: label.name.startswith("autograd::engine::evaluate_function")
-    )
+    is_backward = trace.labels_where(is_autograd)
     autograd = set(spans.track[is_backward[spans.label]].tolist())
     is_operator = trace.labels_where(lambda label: label.category in ("cpu_op", "Operator"))
     activity = np.bincount(

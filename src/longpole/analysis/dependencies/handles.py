@@ -47,6 +47,22 @@ class Handles:
     def per_thread_streams(self) -> I64:
         return np.unique(self._stream[self._handle == rules.PER_THREAD_HANDLE])
 
+    def unused_null_streams(self) -> dict[tuple[int, int], int]:
+        """Null streams that ran nothing but were waited for, by process and agent (or NULL)."""
+        calls = self._calls
+        is_null = (self._handle == 0) | (
+            self._runtime.number(calls, ["sync_stream"]) == rules.CUDA_NULL_STREAM
+        )
+        stream = self.stream(calls)
+        rows = np.flatnonzero(is_null & (stream >= len(self._trace.tracks)))
+        rows = rows[np.unique(stream[rows], return_index=True)[1]]
+        devices = zip(
+            self._runtime.process_of(calls[rows]).tolist(),
+            self.agent(calls[rows]).tolist(),
+            strict=True,
+        )
+        return dict(zip(devices, stream[rows].tolist(), strict=True))
+
     def agent(self, calls: I64) -> I64:
         """The device that is current in each call, or NULL."""
         recorded = self._runtime.number(calls, ["sync_device"])

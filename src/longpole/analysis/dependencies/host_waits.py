@@ -93,9 +93,14 @@ class _HostWaits:
         succeeded = done_at <= end
         last_failure = self.spans.start[calls[np.maximum(last - 1, first)]]
         is_loop = (last > first) & succeeded & (done_at > last_failure - TOLERANCE_NS)
-        # A thread that loops and never goes on after a failure would loop at its single queries too.
+        # One query that succeeds looks like a loop that had no need to go round. It is taken for one
+        # unless its thread is seen going on after a failure, or a framework's allocator made it.
         track = self.spans.track[calls[first]]
-        always_waits = np.isin(track, track[is_loop]) & ~np.isin(track, track[~succeeded])
+        in_framework = self.graph.trace.labels_where(lambda label: label.category == "cpu_op")
+        in_framework &= ~self.graph.trace.labels_where(rules.is_autograd)
+        always_waits = ~np.isin(track, track[~succeeded]) & ~pick(
+            in_framework, caller[first], False
+        )
         needs = needs.take((is_loop | always_waits & (last == first))[needs.who])
         self._wait(calls[first], start, end, _as(Evidence.INFERRED, needs), WAIT)
 

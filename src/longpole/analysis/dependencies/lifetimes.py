@@ -44,14 +44,15 @@ def add(graph: GraphBuilder, runtime: Runtime) -> int:
     end_time = lives.last[tracks].max()
     at_end = tracks[lives.last[tracks] == end_time]
     finisher = at_end[np.lexsort((lives.last_sign[at_end], ~lives.is_stuck[at_end]))[-1]]
-    end = graph.add_nodes(finisher, end_time, _LAST)
+    graph.add_nodes(finisher, end_time, _LAST)
+    end = graph.add_nodes(finisher, end_time, _LAST, waits=True)
 
     # A thread that was cut off, such as a daemon's, would be cut off in a shorter run too.
     others = tracks[(tracks != finisher) & ~lives.is_cut_off[tracks]]
-    sink = graph.add_nodes(len(trace.tracks), end_time, 0)
-    ends = np.concatenate([end, graph.add_nodes(others, lives.last[others], _LAST)])
-    graph.link(ends, np.repeat(sink, len(ends)), Evidence.RECORDED, Delay.HOST.index(trace))
-    return int(sink[0])
+    ends = graph.add_nodes(others, lives.last[others], _LAST)
+    graph.link(ends, np.repeat(end, len(ends)), Evidence.RECORDED, Delay.HOST.index(trace))
+    last = lives.last[counts].max()
+    return int(graph.add_nodes(finisher, last, _LAST, label=Delay.AFTER.index(trace))[0])
 
 
 def parent_processes(trace: Trace) -> I64:
@@ -76,7 +77,7 @@ def _lives(trace: Trace) -> _Lives:
         ),
         last=last,
         last_sign=last_sign,
-        is_cut_off=last_sign < last,
+        is_cut_off=max_by(spans.track[unfinished], spans.end[unfinished], count) == last,
         is_stuck=np.isin(np.arange(count), spans.track[unfinished & is_wait]),
     )
 

@@ -36,7 +36,7 @@ class Blocking(Table):
 
 
 def blocking_streams(runtime: Runtime, handles: Handles) -> Blocking:
-    work, pairs = runtime.work, _candidates(runtime)
+    work, pairs = runtime.work, _candidates(runtime, handles)
     later, earlier, pair = _neighbours(work, pairs)
     lag = work.start[later] - work.end[earlier]
     own_stream_free = pick(work.end, runtime.predecessor()[later], NULL)
@@ -60,7 +60,7 @@ def blocking_streams(runtime: Runtime, handles: Handles) -> Blocking:
     return Blocking(pairs.stream, pairs.null, evidence).take(blocks)
 
 
-def _candidates(runtime: Runtime) -> Blocking:
+def _candidates(runtime: Runtime, handles: Handles) -> Blocking:
     trace = runtime.trace
     is_cuda = trace.labels_where(lambda label: label.name.startswith("cu"))
     cuda_processes = set(
@@ -69,12 +69,16 @@ def _candidates(runtime: Runtime) -> Blocking:
     streams = [
         (i, t) for i, t in enumerate(trace.tracks) if t.agent is not None and t.queue is None
     ]
-    nulls = {
+    nulls: dict[tuple[int, int | None], int] = {
         (track.process, track.agent): index
         for index, track in streams
         if track.stream == (rules.CUDA_NULL_STREAM if track.process in cuda_processes else 0)
     }
-    pairs = [(i, nulls.get((track.process, track.agent), i)) for i, track in streams]
+    for device, stream in handles.unused_null_streams().items():
+        nulls.setdefault(device, stream)
+    pairs = [
+        (i, nulls.get((t.process, t.agent), nulls.get((t.process, NULL), i))) for i, t in streams
+    ]
     pairs = [(stream, null) for stream, null in pairs if stream != null]
     return Blocking.of(stream=[s for s, _ in pairs], null=[n for _, n in pairs], evidence=0)
 

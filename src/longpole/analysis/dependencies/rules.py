@@ -86,6 +86,10 @@ def role_of(label: Label) -> Role:
     return Role.OTHER if label.name.startswith("hsa_") else Role.NOT_RUNTIME
 
 
+def is_autograd(label: Label) -> bool:
+    return label.name.startswith("autograd::engine::evaluate_function")
+
+
 def uses_per_thread_stream(label: Label) -> bool:
     """Whether handle 0 means the thread's own stream in this call, instead of the null stream."""
     match = _NAME.fullmatch(label.name)

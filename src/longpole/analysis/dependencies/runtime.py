@@ -120,8 +120,13 @@ class Runtime:
         calls = calls.copy()
         climbing = np.flatnonzero(calls >= 0)
         while len(climbing):
-            parent = self.spans.parent[calls[climbing]]
+            spans, rows = self.spans, calls[climbing]
+            parent = spans.parent[rows]
             inside = pick(self.role, parent, Role.NOT_RUNTIME) != Role.NOT_RUNTIME
+            # A coarse clock gives short calls no length, and one of those merely touches the next.
+            inside &= (spans.end[rows] > spans.start[parent]) & (
+                spans.start[rows] < spans.end[parent]
+            )
             climbing = climbing[inside]
             calls[climbing] = parent[inside]
         return calls

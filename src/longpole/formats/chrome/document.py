@@ -32,7 +32,7 @@ class Event(msgspec.Struct, gc=False):
     def arguments(self) -> dict[str, Any]:
         try:
             decoded = msgspec.json.decode(self.args)
-        except (msgspec.DecodeError, UnicodeDecodeError):
+        except msgspec.DecodeError:
             return {}
         return decoded if isinstance(decoded, dict) else {}
 
@@ -70,12 +70,11 @@ def as_utf8(data: bytes) -> bytes:
 def read_document(path: Path, builder: Builder) -> Document:
     with open_input(path) as file:
         data = as_utf8(file.read())
+    if not data.isascii() and (repaired := data.decode(errors="replace").encode()) != data:
+        builder.warn("invalid_text", f"{path}: bytes that are not UTF-8 are shown as \ufffd.")
+        data = repaired
     try:
-        try:
-            return _decode(data)
-        except UnicodeDecodeError:
-            builder.warn("invalid_text", f"{path}: bytes that are not UTF-8 are shown as \ufffd.")
-            return _decode(data.decode(errors="replace").encode())
+        return _decode(data)
     except msgspec.ValidationError as error:
         raise Error(f"{path}: not a valid Chrome trace ({error}). Export it again.") from None
     except (msgspec.DecodeError, RecursionError) as error:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from pathlib import Path
 
-from longpole.formats.chrome.document import Document, Id
+from longpole.formats.chrome.document import Document, Id, nanoseconds
 from longpole.model.builder import Builder
 from longpole.model.system import Agent, Clock, Host, Process
 
-_EARLIEST_WALL_US = 10**15  # September 2001: no machine has been up for that long.
+_EARLIEST_WALL_NS = 10**18  # September 2001: no machine has been up for that long.
 
 
 class Tracks:
@@ -60,8 +60,8 @@ class Tracks:
     def _describe(self, pid: Id) -> Process:
         document = self._document
         rank = (document.distributed_info or {}).get("rank")
-        first_time = next((event.ts for event in document.trace_events if event.ts), 0)
-        on_wall_clock = document.base_time_nanoseconds or first_time > _EARLIEST_WALL_US
+        first_time = next((nanoseconds(event.ts) for event in document.trace_events if event.ts), 0)
+        on_wall_clock = document.base_time_nanoseconds or first_time > _EARLIEST_WALL_NS
         return Process(
             pid=self.number(pid),
             source=str(self._path),

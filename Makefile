@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE := CMakeLists.txt $(shell find native -type f)
+C_FILES := $(filter %.c %.h,$(NATIVE))
+
+.PHONY: demo test lint format bench clean
+
+demo: $(VENV)/installed
+	$(BIN)/longpole run --force -o demo.rpdb -- $(BIN)/python examples/pipeline.py
+	$(BIN)/longpole whatif demo.rpdb --top 6
+
+test: $(VENV)/with-test
+	$(BIN)/pytest -n 2 $(PYTEST_FLAGS)
+
+lint: $(VENV)/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+
+format: $(VENV)/with-lint
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(C_FILES)
+
+bench: $(VENV)/installed
+	for benchmark in benchmarks/bench_*.py; do $(BIN)/python $$benchmark || exit; done
+
+clean:
+	rm -rf $(VENV) demo.rpdb
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml $(NATIVE) | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/with-%: pyproject.toml $(NATIVE) | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@ $(VENV)/installed

@@ -1,0 +1,37 @@
+"""What the benchmarks share: interpreters with the peers installed, and a Markdown table."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+LONGPOLE = [sys.executable, "-m", "longpole"]
+
+
+def output_of(*command: object, **options: object) -> str:
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    if done.returncode:
+        sys.exit(f"{command} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def python_with(version: str, *packages: str) -> Path | None:
+    """An environment of that Python, kept beside ours. None if that Python is not on PATH."""
+    environment = Path(sys.prefix, f"bench-{version}")
+    for folder in os.get_exec_path():
+        if not (environment / "bin/python").exists():
+            base = Path(folder, f"python{version}")
+            if base.exists():
+                subprocess.run([base, "-m", "venv", environment], capture_output=True)
+    if not (python := environment / "bin/python").exists():
+        print(f"Skipping Python {version}, which is not on PATH.", file=sys.stderr)
+        return None
+    output_of(python, "-m", "pip", "install", "--quiet", *packages)
+    return python
+
+
+def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
+    print(f"\n{title}\n")
+    for row in header, ["---"] * len(header), *rows:
+        print(f"| {' | '.join(row)} |")

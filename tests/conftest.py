@@ -1,0 +1,54 @@
+import functools
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=150
+)
+settings.load_profile("seeded")
+
+REAL_TRACES = Path(__file__).resolve().parents[2] / "shared" / "traces"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail the tests that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"would be skipped: {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture
+def traces():
+    """Real traces that other people recorded. They are not part of the project."""
+    if not REAL_TRACES.is_dir():
+        pytest.skip("the real traces in ../shared/traces are absent")
+    return REAL_TRACES
+
+
+@functools.cache
+def _find_python(version):
+    for folder in os.get_exec_path():
+        path = Path(folder, f"python{version}")
+        if path.exists():
+            # A version manager's shim may exist and yet fail, and is a shell script if it works.
+            asked = subprocess.run(
+                [path, "-c", "import sys; print(sys.executable)"], capture_output=True
+            )
+            if asked.returncode == 0:
+                return os.path.realpath(asked.stdout.decode().strip())
+    return None
+
+
+@pytest.fixture(params=["3.10", "3.11", "3.12", "3.13", "3.14"])
+def python(request):
+    """Each supported interpreter, outside any environment that has longpole."""
+    return _find_python(request.param) or pytest.skip(f"python{request.param} is not on PATH")

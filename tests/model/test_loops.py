@@ -1,0 +1,82 @@
+"""Each loop in C against a plain Python version of it."""
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from longpole.native import loops
+
+small = st.integers(0, 12)
+spans = st.lists(st.tuples(st.integers(0, 2), small, small), max_size=25).map(
+    lambda rows: sorted(
+        ((t, s, s + length) for t, s, length in rows), key=lambda r: (r[0], r[1], -r[2])
+    )
+)
+
+
+def columns(rows, width):
+    return np.array(rows, np.int64).reshape(-1, width).T
+
+
+@given(spans)
+def test_parent_is_the_latest_span_that_contains(rows):
+    track, _, end = columns(rows, 3)
+    expected = [
+        max((j for j in range(i) if rows[j][0] == t and rows[j][2] >= e), default=-1)
+        for i, (t, _, e) in enumerate(rows)
+    ]
+    assert loops.find_parents(track, end).tolist() == expected
+
+
+@given(spans)
+def test_each_moment_belongs_to_the_span_that_started_last(rows):
+    pieces = list(zip(*(c.tolist() for c in loops.flatten(*columns(rows, 3))), strict=True))
+    for track in range(3):
+        for now in range(26):
+            open_spans = [i for i, (t, s, e) in enumerate(rows) if t == track and s <= now < e]
+            so_far = [-1] + [owner for t, start, owner in pieces if t == track and start <= now]
+            assert so_far[-1] == max(open_spans, default=-1)
+
+
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 3)), max_size=30))
+def test_exits_close_their_function_and_all_inside_it(records):
+    stack, expected = [], [-1] * len(records)
+    for i, (is_entry, function) in enumerate(records):
+        if is_entry:
+            stack.append(i)
+        elif depths := [d for d, entry in enumerate(stack) if records[entry][1] == function]:
+            while len(stack) > depths[-1]:
+                expected[stack.pop()] = i
+    is_entry, function = columns(records, 2)
+    assert loops.pair_calls(is_entry > 0, function).tolist() == expected
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), small), max_size=20))
+def test_running_max_restarts_in_each_group(rows):
+    rows.sort(key=lambda row: row[0])
+    expected = [max(v for g, v in rows[: i + 1] if g == group) for i, (group, _) in enumerate(rows)]
+    assert loops.running_max(*columns(rows, 2)).tolist() == expected
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), small)).map(sorted), st.lists(st.tuples(small, small)))
+def test_find_last(rows, queries):
+    expected = [
+        max((i for i, (g, v) in enumerate(rows) if g == group and v <= most), default=-1)
+        for group, most in queries
+    ]
+    assert loops.find_last(*columns(rows, 2), *columns(queries, 2)).tolist() == expected
+
+
+@given(st.lists(st.tuples(st.integers(0, 7), st.integers(1, 8), small), max_size=20))
+def test_longest_paths_and_the_walk_back(edges):
+    edges = sorted((edge for edge in edges if edge[0] < edge[1]), key=lambda edge: edge[1])
+
+    def longest(node):
+        return max((longest(s) + w for s, t, w in edges if t == node), default=0)
+
+    source, target, weight = columns(edges, 3)
+    distance, via = loops.longest_paths(source, target, weight, np.zeros(9, np.int64))
+    assert distance.tolist() == [longest(node) for node in range(9)]
+    walked = loops.walk_back(source, via, 8)
+    assert weight[walked].sum() == longest(8)
+    assert target[walked].tolist() == [8, *source[walked]][: len(walked)]

@@ -1,0 +1,225 @@
+"""The program's streams, signals and status are its own, and what it recorded is never lost."""
+
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager
+
+import pytest
+
+import longpole
+from support.commands import LONGPOLE, cli, record, record_command, refusal, script
+from support.traces import calls, codes, spans_of, tiled_path
+
+
+@contextmanager
+def launched(folder, source, **options):
+    """The launcher, and the first line that the program printed."""
+    command = [
+        *LONGPOLE,
+        "run",
+        "-o",
+        folder / "out.rpdb",
+        "--",
+        sys.executable,
+        "-u",
+        script(folder, source),
+    ]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, **options
+    ) as launcher:
+        yield launcher, launcher.stdout.readline()
+
+
+def test_streams_descriptors_and_status_pass_through(tmp_path):
+    with open(tmp_path / "extra", "w") as extra:
+        source = f"""
+            import os, sys
+            print(sys.stdin.read().upper(), end="")
+            print("own words", file=sys.stderr)
+            os.write({extra.fileno()}, b"third")
+            sys.exit(7)
+        """
+        recorded = record(tmp_path, source, status=7, input="quiet", pass_fds=[extra.fileno()])
+    assert (recorded.stdout, (tmp_path / "extra").read_text()) == ("QUIET", "third")
+    assert recorded.stderr.startswith("own words\n")
+    assert recorded.stderr.endswith(f"Next: longpole whatif {recorded.folder}\n")
+    assert sorted(path.suffix for path in recorded.folder.iterdir()) == [".db", ".yaml"]
+    assert all(
+        path.stat().st_mode & 0o077 == 0 for path in [recorded.folder, *recorded.folder.iterdir()]
+    )
+
+
+def test_the_program_starts_with_the_signal_state_that_it_would_have_had(tmp_path):
+    command = ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]
+    assert record_command(tmp_path, *command).stdout == subprocess.check_output(command, text=True)
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "is_orderly"),
+    [
+        ("os.kill(os.getpid(), 9)", 137, False),
+        ("ctypes.string_at(0)", 139, False),
+        ("os._exit(3)", 3, True),
+        ("os.execvp('false', ['false'])", 1, True),
+    ],
+)
+def test_every_closed_range_survives_a_sudden_end(tmp_path, ending, status, is_orderly):
+    source = f"""
+        import ctypes, os, resource, longpole
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        for index in range(5000):
+            with longpole.region("closed"):
+                pass
+        with longpole.region("open"):
+            {ending}
+    """
+    trace = record(tmp_path, source, status=status).trace
+    assert [span.unfinished for span in spans_of(trace, "closed", "open")] == [False] * 5000 + [
+        True
+    ]
+    assert len(trace.processes) == 1
+    assert ("incomplete" in codes(tiled_path(trace))) != is_orderly
+
+
+def test_a_kill_from_outside_leaves_an_unbroken_run_of_ranges(tmp_path):
+    source = """
+        import itertools, os, longpole
+        for index in itertools.count():
+            with longpole.region(str(index)):
+                if index == 2000:
+                    print(os.getpid())
+    """
+    with launched(tmp_path, source) as (launcher, pid):
+        os.kill(int(pid), signal.SIGKILL)
+        assert launcher.wait() == 137
+    summary = longpole.summary(longpole.load(tmp_path / "out.rpdb"))
+    numbers = sorted(int(row.name) for row in summary.rows if row.kind == "marker")
+    assert numbers == list(range(max(len(numbers), 2001)))
+    assert {"incomplete", "killed"} <= codes(summary)
+    with closing(sqlite3.connect(next(tmp_path.glob("out.rpdb/*.db")))) as db:
+        assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+def test_the_logs_open_when_the_launcher_was_killed(tmp_path):
+    source = """
+        import sys, longpole
+        with longpole.region("spans the kill"):
+            print("ready")
+            sys.stdin.read()
+    """
+    with launched(tmp_path, source, stdin=subprocess.PIPE) as (launcher, _):
+        launcher.kill()
+        launcher.communicate()
+    (span,) = spans_of(longpole.load(tmp_path / "out.rpdb"), "spans the kill")
+    assert not span.unfinished
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_signal_reaches_the_program_exactly_once(tmp_path, number, send):
+    source = f"""
+        import signal, sys
+        signal.pthread_sigmask(signal.SIG_BLOCK, [{number}])
+        print("ready")
+        signal.sigwait([{number}])
+        sys.exit(2 if signal.sigtimedwait([{number}], 0.3) else 1)
+    """
+    with launched(tmp_path, source, start_new_session=True) as (launcher, _):
+        send(launcher.pid, number)
+        assert launcher.wait() == 1
+
+
+def test_forking_while_another_thread_records(tmp_path):
+    source = """
+        import os, threading, warnings, longpole
+        warnings.simplefilter("ignore")
+        def emit(name, count):
+            for _ in range(count):
+                with longpole.region(name):
+                    pass
+        def keep_emitting():
+            while not stop.wait(0.0005):
+                emit("background", 5)
+        stop = threading.Event()
+        emit("parent", 1000)
+        threading.Thread(target=keep_emitting).start()
+        for _ in range(20):
+            if (pid := os.fork()) == 0:
+                emit("child", 10)
+                os.kill(os.getpid(), 15)
+            assert os.waitpid(pid, 0)[1] == 15
+        stop.set()
+    """
+    trace = record(tmp_path, source).trace
+    children = [span.pid for span in spans_of(trace, "child")]
+    assert calls(trace)["parent"] == 1000
+    assert [children.count(pid) for pid in set(children)] == [10] * 20
+
+
+def test_a_helper_that_outlives_the_program_is_mentioned_and_left_alone(tmp_path):
+    source = """
+        import subprocess, sys
+        helper = subprocess.Popen(["sleep", "100"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        print(helper.pid)
+        sys.exit(7)
+    """
+    recorded = record(tmp_path, source, status=7)
+    helper = int(recorded.stdout)
+    time.sleep(0.05)
+    os.kill(helper, signal.SIGKILL)  # It raises if the helper is gone.
+    assert f"sleep {helper} was still running" in recorded.stderr
+
+
+def test_an_earlier_recording_is_replaced_only_when_asked(tmp_path):
+    folder = record_command(tmp_path, "true").folder
+    (folder / "notes.txt").write_text("mine")
+    before = set(folder.iterdir())
+    assert "--force" in refusal("run", "-o", folder, "--", "true")
+    assert set(folder.iterdir()) == before
+    record_command(tmp_path, "true")
+    assert {path.name for path in before & set(folder.iterdir())} == {"index.yaml", "notes.txt"}
+
+
+def test_runs_without_a_folder_get_one_each(tmp_path):
+    for _ in range(3):
+        assert cli("run", "true", cwd=tmp_path).returncode == 0
+    assert len(list(tmp_path.glob("longpole-*.rpdb/index.yaml"))) == 3
+
+
+def test_a_command_that_cannot_start(tmp_path):
+    assert "cannot start no-such-program: no such program" in refusal(
+        "run", "no-such-program", cwd=tmp_path
+    )
+    assert "no program to run" in refusal("run", "--", cwd=tmp_path)
+    assert list(tmp_path.iterdir()) == []
+    assert "Permission denied" in refusal("run", script(tmp_path, "pass"), cwd=tmp_path)
+
+
+def test_a_failed_start_does_not_cost_the_recording_that_it_would_have_replaced(tmp_path):
+    folder = record_command(tmp_path, "true").folder
+    refusal("run", "--force", "-o", folder, "no-such-program")
+    assert len(longpole.load(folder).processes) == 1
+
+
+def test_a_deleted_output_folder_is_reported(tmp_path):
+    done = cli("run", "-o", "out", "--", "sh", "-c", "rm -r out; mkdir out", cwd=tmp_path)
+    assert "was deleted while the program ran" in done.stderr
+
+
+def test_secrets_reach_no_file(tmp_path):
+    secrets = {
+        "HF_TOKEN": "secret-one",
+        "AWS_SECRET_ACCESS_KEY": "secret-two",
+        "DATABASE_URL": "postgres://me:secret-three@db/x",
+        "COPY_OF_IT": "x secret-one",
+    }
+    plain = {"OMP_NUM_THREADS": "3", "TOKENIZERS_PARALLELISM": "false"}
+    recorded = record_command(tmp_path, "true", "--token=secret-one", env=secrets | plain)
+    assert not any(b"secret-" in path.read_bytes() for path in recorded.folder.iterdir())
+    (process,) = recorded.trace.processes
+    assert plain.items() <= process.environment.items()
+    assert process.command == "true --token=$HF_TOKEN"

@@ -1,0 +1,252 @@
+"""Random GPU programs, and a small machine that runs them. It shares no code with longpole.
+
+A program is a list of instructions for each thread. Every cost is drawn when the program is made,
+so running it again with some names scaled is the true result of that change.
+"""
+
+import heapq
+import random
+from dataclasses import dataclass, field
+
+US = 1000
+NULL_STREAM = 0
+
+
+@dataclass
+class Stream:
+    device: int
+    id: int
+    blocking: bool = False
+    per_thread: bool = False
+    free_at: int = 0
+    awaited: int = 0
+
+    @property
+    def done_at(self):
+        return max(self.free_at, self.awaited)
+
+
+@dataclass
+class Call:
+    thread: int
+    name: str
+    start: int
+    end: int = 0
+    kind: str = "runtime"
+    id: int = 0
+    stream: Stream | None = None
+    event: int | None = None
+    record: "Call | None" = None
+    device: int = 0
+
+
+@dataclass
+class Operation:
+    name: str
+    stream: Stream
+    start: int
+    end: int
+    call: Call
+    is_copy: bool = False
+
+
+@dataclass
+class Program:
+    streams: list  # Of (device, id, blocking, per_thread).
+    threads: list  # Of (device, first moment, instructions).
+
+
+@dataclass
+class Run:
+    streams: list
+    calls: list = field(default_factory=list)
+    operations: list = field(default_factory=list)
+
+    @property
+    def length(self):
+        events = self.calls + self.operations
+        return max(event.end for event in events) - min(event.start for event in events)
+
+
+def random_program(seed, racy=False):
+    """Unless it is racy, a program's threads keep to their own streams, so timing cannot reorder it."""
+    draw = random.Random(seed)
+    thread_count = draw.randint(1, 3)
+    shared_device = thread_count > 1 and (racy or draw.random() < 0.5)
+    blocking = (racy or not shared_device) and draw.random() < 0.5
+    streams, threads = [], []
+    for thread in range(thread_count):
+        device = 0 if shared_device else thread
+        alone = racy or not shared_device
+        own = []
+        if alone and not any(stream[:2] == (device, NULL_STREAM) for stream in streams):
+            own.append(len(streams))
+            streams.append((device, NULL_STREAM, False, False))
+        for _ in range(draw.randint(1, 3)):
+            own.append(len(streams))
+            streams.append((device, 1 + sum(s[1] != NULL_STREAM for s in streams), blocking, False))
+        usable = list(range(len(streams))) if racy else own
+        events = range(3) if racy else range(3 * thread, 3 * thread + 3)
+        body = _instructions(draw, usable, events, alone, draw.randint(40, 90))
+        if thread == 0 and draw.random() < 0.3:
+            backward = _instructions(draw, usable, events, alone, 20)
+            body.insert(len(body) // 2, ("backward", draw.randint(20, 60) * US, backward))
+        body += [("sync_stream", stream, _cost(draw)) for stream in usable]
+        threads.append((device, draw.randint(0, 5) * US, body))
+    return Program(streams, threads)
+
+
+def _cost(draw, low=2, high=6):
+    return draw.randint(low * US, high * US)
+
+
+def _instructions(draw, streams, events, may_wait_for_device, count):
+    def work():
+        return f"kernel_{draw.randrange(5)}", _cost(draw, 20, 600), _cost(draw, 1, 2)
+
+    def launch(kernels):
+        return (
+            draw.choice(streams),
+            _cost(draw),
+            _cost(draw, 4, 7),
+            [work() for _ in range(kernels)],
+        )
+
+    makers = {
+        "compute": (25, lambda: (f"host_{draw.randrange(3)}", _cost(draw, 10, 400))),
+        "launch": (40, lambda: launch(1)),
+        "graph": (3, lambda: launch(4)),
+        "record": (10, lambda: (draw.choice(streams), draw.choice(events), _cost(draw))),
+        "wait_event": (8, lambda: (draw.choice(streams), draw.choice(events), _cost(draw))),
+        "sync_stream": (3, lambda: (draw.choice(streams), _cost(draw))),
+        "sync_event": (3, lambda: (draw.choice(events), _cost(draw))),
+        "poll": (2, lambda: (draw.choice(events), _cost(draw))),
+        "copy": (2, lambda: (draw.choice(streams), _cost(draw), _cost(draw, 20, 200), _cost(draw))),
+        "sync_device": (1 * may_wait_for_device, lambda: (_cost(draw),)),
+        "free": (1 * may_wait_for_device, lambda: (_cost(draw, 10, 30),)),
+    }  # fmt: skip
+    chosen = draw.choices(list(makers), [weight for weight, _ in makers.values()], k=count)
+    return [(name, *makers[name][1]()) for name in chosen]
+
+
+def simulate(program, speedups=None):
+    return _Machine(program, speedups or {}).run()
+
+
+class _Machine:
+    def __init__(self, program, speedups):
+        self.program, self.speedups = program, speedups
+        self.streams = [Stream(*stream) for stream in program.streams]
+        self.result = Run(self.streams)
+        self.marks = {}
+
+    def run(self):
+        """Always step the thread that is furthest behind."""
+        queue = [
+            (start, thread, self.execute(thread, device, start, body))
+            for thread, (device, start, body) in enumerate(self.program.threads)
+        ]
+        heapq.heapify(queue)
+        while queue:
+            _, thread, steps = heapq.heappop(queue)
+            if (now := next(steps, None)) is not None:
+                heapq.heappush(queue, (now, thread, steps))
+        return self.result
+
+    def execute(self, thread, device, now, body):
+        for name, *arguments in body:
+            if name == "backward":
+                now = yield from self.backward(thread, device, now, *arguments)
+            else:
+                now = getattr(self, name)(Call(thread, name, now, device=device), *arguments) + US
+            yield now
+        return now
+
+    def backward(self, thread, device, now, wake_up, body):
+        """PyTorch's way: another thread does the work while this one waits in one long call."""
+        outer = Call(thread, "run_backward", now, kind="operator")
+        inner = Call(100, "autograd::engine::evaluate_function", now + wake_up, kind="operator")
+        self.result.calls += [outer, inner]
+        inner.end = yield from self.execute(100, device, inner.start + US, body)
+        outer.end = inner.end + wake_up
+        return outer.end + US
+
+    def finish(self, call, name, end, **details):
+        call.name, call.end, call.id = name, end, len(self.result.calls) + 1
+        vars(call).update(details)
+        self.result.calls.append(call)
+        return end
+
+    def scaled(self, name, duration):
+        return round(duration / self.speedups.get(name, 1))
+
+    def neighbours(self, stream):
+        """The streams whose earlier work this one's has to wait for, by the null stream's rule."""
+        same_device = [other for other in self.streams if other.device == stream.device]
+        if stream.id == NULL_STREAM:
+            return [other for other in same_device if other.blocking]
+        return [other for other in same_device if stream.blocking and other.id == NULL_STREAM]
+
+    def ready_at(self, stream):
+        return max([stream.done_at, *(other.free_at for other in self.neighbours(stream))])
+
+    def drained_at(self, stream):
+        others = self.neighbours(stream) if stream.id == NULL_STREAM else []
+        return max(other.done_at for other in [stream, *others])
+
+    def compute(self, call, name, duration):
+        return self.finish(call, name, call.start + self.scaled(name, duration), kind="operator")
+
+    def launch(self, call, index, cost, latency, kernels, name="LaunchKernel"):
+        stream = self.streams[index]
+        for kernel, duration, hand_over in kernels:
+            start = max(call.start + cost + latency, self.ready_at(stream) + hand_over)
+            stream.free_at = start + self.scaled(kernel, duration)
+            self.result.operations.append(Operation(kernel, stream, start, stream.free_at, call))
+        return self.finish(call, name, call.start + cost, stream=stream)
+
+    def graph(self, call, *arguments):
+        return self.launch(call, *arguments, name="GraphLaunch")
+
+    def copy(self, call, index, cost, duration, tail):
+        stream = self.streams[index]
+        start = max(call.start + cost, self.ready_at(stream) + US)
+        stream.free_at = start + duration
+        self.result.operations.append(Operation("copy", stream, start, stream.free_at, call, True))
+        return self.finish(call, "MemcpyWithStream", stream.free_at + tail, stream=stream)
+
+    def record(self, call, index, event, cost):
+        stream = self.streams[index]
+        self.marks[event] = self.drained_at(stream), call
+        return self.finish(call, "EventRecord", call.start + cost, stream=stream, event=event)
+
+    def wait_event(self, call, index, event, cost):
+        stream, (done_at, record) = self.streams[index], self.marks.get(event, (0, None))
+        stream.awaited = max(stream.awaited, done_at)
+        details = {"stream": stream, "event": event, "record": record}
+        return self.finish(call, "StreamWaitEvent", call.start + cost, **details)
+
+    def sync_stream(self, call, index, tail):
+        stream = self.streams[index]
+        end = max(call.start, self.drained_at(stream)) + tail
+        return self.finish(call, "StreamSynchronize", end, stream=stream)
+
+    def sync_event(self, call, event, tail):
+        done_at, record = self.marks.get(event, (0, None))
+        end = max(call.start, done_at) + tail
+        return self.finish(call, "EventSynchronize", end, event=event, record=record)
+
+    def poll(self, call, event, cost):
+        done_at, record = self.marks.get(event, (0, None))
+        while True:
+            self.finish(call, "EventQuery", call.start + cost, event=event, record=record)
+            if call.start >= done_at:
+                return call.end
+            call = Call(call.thread, "", call.end + US, device=call.device)
+
+    def sync_device(self, call, tail, name="DeviceSynchronize"):
+        done_at = max(stream.done_at for stream in self.streams if stream.device == call.device)
+        return self.finish(call, name, max(call.start, done_at) + tail)
+
+    def free(self, call, tail):
+        return self.sync_device(call, tail, "Free")

@@ -1,0 +1,118 @@
+"""Small hand-written traces, and plain views of any trace. Times are written in microseconds."""
+
+import itertools
+import json
+from collections import Counter, namedtuple
+
+import longpole
+from longpole.model.events import DETACHED, UNFINISHED
+
+US = 1000
+MS = 1000 * US
+Span = namedtuple("Span", "name start end track parent unfinished detached pid")
+
+
+class Kineto:
+    """Writes events as PyTorch does."""
+
+    def __init__(self, api="hip"):
+        self.api, self.events, self.ids = api, [], itertools.count(1)
+
+    def span(self, category, name, start, end, pid=100, tid=100, **args):
+        event = {"ph": "X", "cat": category, "name": name, "pid": pid, "tid": tid}
+        self.events.append(event | {"ts": start, "dur": end - start, "args": args})
+
+    def op(self, name, start, end, **place):
+        self.span("cpu_op", name, start, end, **place)
+
+    def marker(self, name, start, end, **place):
+        self.span("user_annotation", name, start, end, **place)
+
+    def call(self, name, start, end, **more):
+        correlation = next(self.ids)
+        self.span("cuda_runtime", self.api + name, start, end, correlation=correlation, **more)
+        return correlation
+
+    def kernel(self, name, start, end, launch=0, stream=1, device=0, category="kernel"):
+        self.span(
+            category,
+            name,
+            start,
+            end,
+            device,
+            stream,
+            device=device,
+            stream=stream,
+            correlation=launch,
+        )
+
+    def launch(self, name, at, start, end, tid=100, **place):
+        """A launch that takes 2 us, and its kernel."""
+        self.kernel(name, start, end, self.call("LaunchKernel", at, at + 2, tid=tid), **place)
+
+    def write(self, folder, name="trace.json", **header):
+        path = folder / name
+        path.write_text(json.dumps({"schemaVersion": 1, **header, "traceEvents": self.events}))
+        return path
+
+    def load(self, folder):
+        return longpole.load(self.write(folder))
+
+
+def spans_of(trace, *names):
+    """All spans, or those with these names, in order of start."""
+    spans = trace.spans
+
+    def name(row):
+        return trace.labels[spans.label[row]].name if row >= 0 else None
+
+    rows = trace.spans_where(lambda label: not names or label.name in names)
+    listed = [
+        Span(
+            name(row),
+            int(spans.start[row]),
+            int(spans.end[row]),
+            trace.track_name(spans.track[row]),
+            name(spans.parent[row]),
+            bool(spans.flags[row] & UNFINISHED),
+            bool(spans.flags[row] & DETACHED),
+            trace.processes[trace.track_process[spans.track[row]]].pid,
+        )
+        for row in rows
+    ]
+    return sorted(listed, key=lambda span: span.start)
+
+
+def calls(trace):
+    counts = Counter()
+    for row in longpole.summary(trace).rows:
+        counts[row.name] += row.calls
+    return counts
+
+
+def on_path(result, column="path_ns"):
+    times = Counter()
+    for row in result.rows:
+        times[row.name] += getattr(row, column)
+    return +times
+
+
+def in_us(times):
+    return {name: time / US for name, time in times.items()}
+
+
+def codes(result):
+    return {warning.code for warning in result.warnings}
+
+
+def tiled_path(trace, **options):
+    """The critical path, after checking that its segments and its rows both fill it exactly."""
+    path = longpole.critical_path(trace, **options)
+    now = path.start_ns
+    for segment in path.segments():
+        assert segment.start_ns == now < segment.end_ns
+        now = segment.end_ns
+    assert now == path.end_ns
+    for parts in [row.path_ns for row in path.rows], path.kinds.values(), path.evidence.values():
+        assert sum(parts) == path.end_ns - path.start_ns
+    return path
