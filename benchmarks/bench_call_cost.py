@@ -1,6 +1,5 @@
 """The cost that each tracer adds to a Python call and its return, measured side by side."""
 
-import statistics
 import tempfile
 
 from harness import LONGPOLE, output_of, print_table, python_with
@@ -24,22 +23,21 @@ if sys.argv[1] == "cProfile":
 if sys.argv[1] == "VizTracer":
     import viztracer
     viztracer.VizTracer(verbose=0).start()
-loop(10_000)
-print(loop(300_000), flush=True)
+print(min(loop(100_000) for _ in range(3)), flush=True)
 __import__("os")._exit(0)
 """
 
 
 def measure(python: object, folder: str) -> dict[str, float]:
-    """Medians of CPU time, system time included. The tools take turns, so noise hits them alike."""
+    """The best CPU time of each tool, system time included. They take turns, to share the noise."""
     under_longpole = [*LONGPOLE, "run", "--exact", "--force", "-o", folder, "--"]
     prefixes = {"untraced": [], "longpole": under_longpole, "cProfile": [], "VizTracer": []}
     times: dict[str, list[float]] = {tool: [] for tool in prefixes}
     for _ in range(ROUNDS):
         for tool, prefix in prefixes.items():
             times[tool].append(float(output_of(*prefix, python, "-c", PROGRAM, tool)))
-    untraced = statistics.median(times.pop("untraced"))
-    return {tool: statistics.median(each) - untraced for tool, each in times.items()}
+    untraced = min(times.pop("untraced"))
+    return {tool: min(each) - untraced for tool, each in times.items()}
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from longpole.markers import mark, region
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from longpole.analysis.breakdown import breakdown
+    from longpole.analysis.chains import chains
     from longpole.analysis.path import critical_path
     from longpole.analysis.slack import slack
     from longpole.analysis.summary import summary
@@ -21,6 +22,7 @@ __all__ = [
     "Error",
     "Trace",
     "breakdown",
+    "chains",
     "critical_path",
     "load",
     "mark",
@@ -33,6 +35,7 @@ __all__ = [
 _HOMES = {
     "Trace": "model.trace",
     "breakdown": "analysis.breakdown",
+    "chains": "analysis.chains",
     "critical_path": "analysis.path",
     "load": "formats.inputs",
     "slack": "analysis.slack",

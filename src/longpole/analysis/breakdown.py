@@ -191,8 +191,11 @@ def _steps(trace: Trace, found: steps.Steps, devices: list[_Device]) -> list[Ste
             for step, time in device.by_step(ranges) if device.process == index else ():
                 times[step].append(time)
         lengths = (spans.end - spans.start)[ranges].tolist() if len(ranges) else []
-        on_device = [max((time.total_ns for time in step), default=0) for step in times]
-        outliers = map(bool.__or__, _outliers(lengths), _outliers(on_device))
+        # A host that runs ahead has short steps, and then the device's time is the step's.
+        paced = zip(lengths, times, strict=True)
+        outliers = _outliers(
+            [max(length, *(time.total_ns for time in step), 0) for length, step in paced]
+        )
         for row, place, length, outlier, step_times in zip(
             ranges, places, lengths, outliers, times, strict=True
         ):

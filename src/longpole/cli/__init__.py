@@ -17,6 +17,7 @@ COMMANDS = {
     "path": "the critical path: the chain of work that sets the run time",
     "whatif": "predict the run time with some work made faster, or rank what to speed up",
     "breakdown": "compute, communication, copies and idle time, per device and step",
+    "chains": "the costliest call chains, as omnitrace's critical trace",
 }
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import longpole
+from longpole.errors import Error
 
 if TYPE_CHECKING:
     from longpole.model.trace import Trace
@@ -47,6 +49,11 @@ def _count(text: str) -> int:
 
 def load(options: argparse.Namespace) -> Trace:
     return longpole.load(options.traces + options.input)
+
+
+def refuse_to_overwrite_input(output: Path, trace: Trace) -> None:
+    if output.exists() and any(output.samefile(process.source) for process in trace.processes):
+        raise Error(f"{output} is an input, and inputs are never changed. Choose another output.")
 
 
 def print_json(result: Any, **more: object) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longpole.errors import Error
+from longpole.formats import call_chain
 from longpole.formats.chrome import reader as chrome
 from longpole.formats.files import open_input
 from longpole.formats.logs import layout
@@ -33,6 +34,7 @@ class Format:
 FORMATS = [
     Format("rocpd databases", rocpd.recognises, rocpd.read),
     Format("longpole logs", logs.recognises, logs.read),
+    Format("omnitrace's call-chain.json", call_chain.recognises, call_chain.read),
     Format("PyTorch or Chrome JSON", chrome.recognises, chrome.read),
 ]
 

@@ -67,6 +67,11 @@ class Table:
         return len(getattr(self, fields(self)[0].name))
 
 
+def signed(number: int) -> int:
+    """The int64 with the same bits, for addresses and hashes past 2**63."""
+    return (number + 2**63) % 2**64 - 2**63
+
+
 def pick(values: NDArray[Any], index: Ints, missing: float = -1) -> NDArray[Any]:
     """`values[index]`, with `missing` where the index is negative."""
     result = np.full(len(index), missing, values.dtype)

@@ -192,3 +192,28 @@ class Origins(Details):
     event_extdata: I32
     call_stack: I32
     line_info: I32
+
+
+@dataclass(frozen=True, eq=False)
+class ChainFacts(Details):
+    """A span as an entry of omnitrace's critical trace. Unsigned ids keep their bits.
+
+    So the `parent_cid` of an entry at the top, which omnitrace writes as 2**64 - 1, is -1 here.
+    """
+
+    device: I64
+    phase: I64
+    priority: I64
+    depth: I64
+    devid: I64
+    pid: I64
+    tid: I64
+    cpu_cid: I64
+    gpu_cid: I64
+    parent_cid: I64
+    queue_id: I64
+    hash: I64
+
+
+ON_CPU, ON_GPU = 1, 2
+BEGIN, END, DELTA = 1, 2, 3

@@ -121,11 +121,14 @@ class Process:
         words = (self.command or "").split()
         return os.path.basename(words[0]) if words else "process"
 
+    def device_number(self, agent_id: int) -> int:
+        """Its place among the devices of its type, which is how programs count them."""
+        agent = self.agents.get(agent_id)
+        return agent_id if agent is None or agent.type_index is None else agent.type_index
+
     def device_name(self, agent_id: int) -> str:
         agent = self.agents.get(agent_id)
-        if agent is None or agent.type_index is None:
-            return f"GPU {agent_id}"
-        return f"{agent.type or 'GPU'} {agent.type_index}"
+        return f"{(agent and agent.type) or 'GPU'} {self.device_number(agent_id)}"
 
 
 @dataclass

@@ -21,10 +21,12 @@ from longpole.model.columns import (
     per_distinct,
     pick,
     rows_by_group,
+    signed,
 )
 from longpole.model.events import (
     Allocations,
     Args,
+    ChainFacts,
     Copies,
     Details,
     Dispatches,
@@ -43,6 +45,7 @@ SPAN_DETAILS: dict[str, type[Details]] = {
     "copies": Copies,
     "allocations": Allocations,
     "origins": Origins,
+    "chain_facts": ChainFacts,
 }
 """The side tables of the spans, by their attribute in a Trace."""
 
@@ -71,6 +74,7 @@ class Trace:
     copies: Copies
     allocations: Allocations
     origins: Origins
+    chain_facts: ChainFacts
     notices: list[tuple[int | None, Notice]]
     """Each with the process that it concerns, or None for all."""
 
@@ -203,7 +207,6 @@ def _details_of(details: D, events: I64) -> D:
 
 def _integer(text: str, missing: int) -> int:
     try:
-        number = int(text, 0)
+        return signed(int(text, 0))
     except ValueError:
         return missing
-    return (number + 2**63) % 2**64 - 2**63  # Addresses past 2**63 keep their bits.

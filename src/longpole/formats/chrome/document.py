@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import decimal
 from decimal import Decimal
 from pathlib import Path
@@ -10,8 +9,7 @@ from typing import Any
 
 import msgspec
 
-from longpole.errors import Error
-from longpole.formats.files import open_input
+from longpole.formats.json_text import decode_file
 from longpole.model.builder import MAX_TIME, Builder
 
 Id = int | str
@@ -60,25 +58,8 @@ def nanoseconds(microseconds: Decimal) -> int:
     return round(microseconds.scaleb(3, _EXACT))
 
 
-def as_utf8(data: bytes) -> bytes:
-    """Undo what Windows editors and shells do to a text file."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace").encode()
-    return data.removeprefix(codecs.BOM_UTF8)
-
-
 def read_document(path: Path, builder: Builder) -> Document:
-    with open_input(path) as file:
-        data = as_utf8(file.read())
-    if not data.isascii() and (repaired := data.decode(errors="replace").encode()) != data:
-        builder.warn("invalid_text", f"{path}: bytes that are not UTF-8 are shown as \ufffd.")
-        data = repaired
-    try:
-        return _decode(data)
-    except msgspec.ValidationError as error:
-        raise Error(f"{path}: not a valid Chrome trace ({error}). Export it again.") from None
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise Error(f"{path}: the JSON is damaged ({error}). Copy or export it again.") from None
+    return decode_file(path, builder, "Chrome trace", _decode)
 
 
 def _decode(data: bytes) -> Document:

@@ -7,8 +7,9 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
-from longpole.formats.chrome.document import Event, Id, as_utf8, nanoseconds, read_document
+from longpole.formats.chrome.document import Event, Id, nanoseconds, read_document
 from longpole.formats.chrome.tracks import Tracks
+from longpole.formats.json_text import as_utf8
 from longpole.model.builder import MAX_TIME, Builder
 from longpole.model.columns import NULL
 from longpole.model.events import DETACHED, UNFINISHED, Args, Copies, Dispatches, Kind

@@ -16,7 +16,7 @@ from longpole.errors import Error
 from longpole.formats.files import atomic_output, plain_file
 from longpole.formats.rocpd import schema, views
 from longpole.formats.rocpd.schema import quoted
-from longpole.model.columns import I64, NULL, Ints
+from longpole.model.columns import I64, NULL, Ints, signed
 
 _BATCH = 1 << 16
 
@@ -82,9 +82,9 @@ def _integers(values: Sequence[Any]) -> I64:
 
 
 def _integer(value: Any) -> int:
-    """rocprofv3's unsigned values past 2**63 come back as floats. They keep their bit pattern."""
+    """rocprofv3's unsigned values past 2**63 come back as floats."""
     try:
-        return NULL if value is None else (int(value) + 2**63) % 2**64 - 2**63
+        return NULL if value is None else signed(int(value))
     except (ValueError, OverflowError):
         return NULL
 

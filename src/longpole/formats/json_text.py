@@ -1,0 +1,37 @@
+"""Getting from a file that should hold JSON to decoded values, or to a message that says why not."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from longpole.errors import Error
+from longpole.formats.files import open_input
+from longpole.model.builder import Builder
+
+T = TypeVar("T")
+
+
+def as_utf8(data: bytes) -> bytes:
+    """Undo what Windows editors and shells do to a text file."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace").encode()
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def decode_file(path: Path, builder: Builder, format: str, decode: Callable[[bytes], T]) -> T:
+    with open_input(path) as file:
+        data = as_utf8(file.read())
+    if not data.isascii() and (repaired := data.decode(errors="replace").encode()) != data:
+        builder.warn("invalid_text", f"{path}: bytes that are not UTF-8 are shown as \ufffd.")
+        data = repaired
+    try:
+        return decode(data)
+    except msgspec.ValidationError as error:
+        raise Error(f"{path}: not a valid {format} ({error}). Export it again.") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise Error(f"{path}: the JSON is damaged ({error}). Copy or export it again.") from None
