@@ -18,14 +18,35 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
 file(GLOB loop_sources CONFIGURE_DEPENDS native/loops/*.c)
 add_library(longpole-loops SHARED ${loop_sources})
 
-# The log writer and the probes that any program gets. It is preloaded into the target.
-file(GLOB target_sources CONFIGURE_DEPENDS native/log/*.c native/probes/*.c)
-add_library(longpole SHARED ${target_sources})
-target_link_libraries(longpole PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# The log writer. Everything below shares its one copy in a process.
+file(GLOB log_sources CONFIGURE_DEPENDS native/log/*.c)
+add_library(longpole SHARED ${log_sources})
+target_link_libraries(longpole PRIVATE Threads::Threads)
+target_link_options(longpole PRIVATE "LINKER:-z,nodelete")
+
+# The probes that any program gets. This is what is preloaded.
+file(GLOB probe_sources CONFIGURE_DEPENDS native/probes/*.c)
+add_library(longpole-preload SHARED ${probe_sources} native/roctx/roctx.c)
+target_link_libraries(longpole-preload PRIVATE longpole Threads::Threads ${CMAKE_DL_LIBS})
 
 # The Python probe: one binary for every CPython from 3.10 on.
 file(GLOB python_sources CONFIGURE_DEPENDS native/probes/python/*.c)
 python_add_library(_longpole_probe MODULE USE_SABI 3.10 WITH_SOABI ${python_sources})
 target_link_libraries(_longpole_probe PRIVATE longpole ${CMAKE_DL_LIBS})
 
-install(TARGETS longpole-loops longpole _longpole_probe LIBRARY DESTINATION longpole/native)
+install(TARGETS longpole-loops longpole longpole-preload _longpole_probe
+        LIBRARY DESTINATION longpole/native)
+
+# ROCTx under each of AMD's file names. A wheel cannot hold symbolic links, so each is a library.
+foreach(name libroctx64.so libroctx64.so.1 libroctx64.so.4 librocprofiler-sdk-roctx.so
+             librocprofiler-sdk-roctx.so.0 librocprofiler-sdk-roctx.so.1)
+    add_library(${name} SHARED native/roctx/roctx.c)
+    target_link_libraries(${name} PRIVATE longpole)
+    set_target_properties(${name} PROPERTIES PREFIX "" SUFFIX "" INSTALL_RPATH "$ORIGIN/..")
+    if(name MATCHES roctx64)
+        target_link_options(${name} PRIVATE
+                            "LINKER:--version-script=${CMAKE_SOURCE_DIR}/native/roctx/legacy.map")
+    endif()
+    install(TARGETS ${name} LIBRARY DESTINATION longpole/native/roctx)
+endforeach()
+install(DIRECTORY native/roctx/include DESTINATION longpole/native/roctx)

@@ -34,25 +34,32 @@ static void count_loss(enum lp_type type, uint64_t time)
         file.header->stop_time = time;
 }
 
+/* The end of each chunk is kept for saying that the thread or the process has ended. */
+enum { FAREWELL_SLOTS = 4 };
+
+static void use_chunk(void)
+{
+    lp_cursor.next = file.chunk;
+    lp_cursor.limit = file.chunk + file.chunk_size / sizeof *file.chunk - FAREWELL_SLOTS;
+}
+
 /* A log that has failed to grow stays stopped, so that what it holds has no holes. */
 static bool make_room(size_t slots)
 {
-    while (!failed && (!lp_cursor.next || (size_t)(lp_cursor.limit - lp_cursor.next) < slots)) {
+    while (!failed && (!lp_cursor.next || lp_cursor.limit - lp_cursor.next < (ptrdiff_t)slots)) {
         int saved_errno = errno;
         bool is_new = !file.header;
-        int error =
-            is_new ? lp_file_create(&file) : lp_file_grow(&file, slots * sizeof *file.chunk);
-        if (error) {
-            failed = true;
+        size_t size = (slots + FAREWELL_SLOTS) * sizeof *file.chunk;
+        int error = is_new ? lp_file_create(&file, lp_cursor.session) : lp_file_grow(&file, size);
+        failed = error != 0;
+        if (!failed)
+            use_chunk();
+        else if (!is_new)
+            file.header->stop_errno = error;
+        if (failed)
             lp_cursor.limit = lp_cursor.next;
-            if (file.header)
-                file.header->stop_errno = error;
-        } else {
-            lp_cursor.next = file.chunk;
-            lp_cursor.limit = file.chunk + file.chunk_size / sizeof *file.chunk;
-            if (is_new)
-                lp_watch_thread_exit();
-        }
+        else if (is_new)
+            lp_watch_thread_exit();
         errno = saved_errno;
     }
     return !failed;
@@ -60,7 +67,7 @@ static bool make_room(size_t slots)
 
 static void write_clock_pair(void)
 {
-    if (!lp_switches->tsc) {
+    if (lp_cursor.session->header.clock != LP_CLOCK_TSC) {
         lp_cursor.attend_at = UINT64_MAX;
         return;
     }
@@ -72,7 +79,7 @@ static void write_clock_pair(void)
         after = lp_now();
     } while (after - before > TIGHT_BRACKET && --tries);
     lp_commit(lp_cursor.next++, before + (after - before) / 2, LP_CLOCK,
-              boottime - lp_template.image);
+              boottime - lp_cursor.session->header.image);
     if (pair_interval < LONGEST_PAIR_INTERVAL)
         pair_interval = pair_interval ? 2 * pair_interval : FIRST_PAIR_INTERVAL;
     lp_cursor.attend_at = after + pair_interval;
@@ -90,9 +97,16 @@ static void write_data(struct lp_slot *slot, const char *data, size_t size)
 void lp_append_data(uint64_t time, enum lp_type type, uint64_t payload, const void *data,
                     size_t size)
 {
+    const struct lp_session *session = lp_session();
+    if (!session)
+        return;
     if (lp_cursor.busy) {
         count_loss(type, time);
         return;
+    }
+    if (lp_cursor.session != session) {
+        lp_close_log(false);
+        lp_cursor.session = session;
     }
     lp_set_busy(true);
     size_t slots = 1 + (size + LP_DATA_BYTES - 1) / LP_DATA_BYTES;
@@ -105,13 +119,15 @@ void lp_append_data(uint64_t time, enum lp_type type, uint64_t payload, const vo
     } else {
         count_loss(type, time);
     }
+    if (file.header)
+        file.header->ignored = lp_cursor.ignored;
     lp_set_busy(false);
 }
 
 void lp_append_text(enum lp_type type, uint32_t key, const char *text, size_t size)
 {
     size = size < LP_MAX_TEXT ? size : LP_MAX_TEXT;
-    if (lp_recording())
+    if (lp_session())
         lp_append_data(lp_now(), type, (uint64_t)key << 24 | size, text, size);
 }
 
@@ -121,13 +137,31 @@ void lp_request_clock_pair(void)
     lp_cursor.attend_at = 0;
 }
 
+/* A log that has stopped still takes this, so that a full disk does not look like a crash. */
+void lp_append_farewell(uint64_t object)
+{
+    bool has_stopped =
+        failed && file.header && lp_cursor.session == lp_session() && !lp_cursor.busy;
+    if (!has_stopped) {
+        lp_request_clock_pair();
+        lp_append(LP_SIGNAL, object);
+    } else if (lp_cursor.next + 2 <= file.chunk + file.chunk_size / sizeof *file.chunk) {
+        lp_set_busy(true);
+        file.header->ignored = lp_cursor.ignored;
+        write_clock_pair();
+        lp_commit(lp_cursor.next++, lp_now(), LP_SIGNAL, object);
+        lp_set_busy(false);
+    }
+}
+
 void lp_close_log(bool trim)
 {
     int saved_errno = errno;
     lp_set_busy(true);
     lp_file_close(&file, trim ? lp_cursor.next : NULL);
     lp_cursor.next = lp_cursor.limit = NULL;
-    lp_cursor.attend_at = pair_interval = 0;
+    lp_cursor.session = NULL;
+    lp_cursor.attend_at = lp_cursor.ignored = pair_interval = 0;
     failed = false;
     lp_set_busy(false);
     errno = saved_errno;

@@ -40,9 +40,9 @@ static char *put_number(char *at, uint64_t number, const char *then)
 static int open_log(const struct lp_file *file, int flags)
 {
     char path[PATH_MAX + 80];
-    char *at = stpcpy(stpcpy(path, lp_folder), "/");
-    at = put_number(at, (uint64_t)lp_template.pid, "-");
-    at = put_number(at, lp_template.image, "-");
+    char *at = stpcpy(stpcpy(path, file->session->folder), "/");
+    at = put_number(at, (uint64_t)file->session->header.pid, "-");
+    at = put_number(at, file->session->header.image, "-");
     put_number(at, file->serial, ".lplog");
     return (int)syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | flags, 0600);
 }
@@ -92,17 +92,30 @@ static int map_more(struct lp_file *file, int flags, size_t size, void **mapped)
     return error;
 }
 
+static bool spend(const struct lp_session *session, size_t size)
+{
+    int64_t left = __atomic_load_n(&session->shared->budget, __ATOMIC_RELAXED);
+    while (left >= (int64_t)size)
+        if (__atomic_compare_exchange_n(&session->shared->budget, &left, left - (int64_t)size, true,
+                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+            return true;
+    return false;
+}
+
 /* The first page holds the header and stays mapped, to count what is dropped later. */
-int lp_file_create(struct lp_file *file)
+int lp_file_create(struct lp_file *file, const struct lp_session *session)
 {
     static _Atomic unsigned serial;
-    *file = (struct lp_file){.serial = serial++};
+    *file = (struct lp_file){.session = session, .serial = serial++};
     void *page = NULL;
-    int error = map_more(file, O_CREAT | O_EXCL, page_size(), &page);
-    if (error)
+    int error = spend(session, page_size()) ? map_more(file, O_CREAT | O_EXCL, page_size(), &page)
+                                            : LP_OVER_BUDGET;
+    if (error) {
+        __atomic_add_fetch(&session->shared->lost_logs, 1, __ATOMIC_RELAXED);
         return error;
+    }
     file->header = page;
-    *file->header = lp_template;
+    *file->header = session->header;
     file->header->tid = (int32_t)syscall(SYS_gettid);
     atomic_signal_fence(memory_order_seq_cst);
     memcpy(file->header->magic, LP_MAGIC, sizeof file->header->magic);
@@ -123,6 +136,8 @@ int lp_file_grow(struct lp_file *file, size_t at_least)
     size_t size = file->size < LARGEST_CHUNK ? file->size : LARGEST_CHUNK;
     while (size < at_least)
         size *= 2;
+    if (!spend(file->session, size))
+        return LP_OVER_BUDGET;
     void *chunk = NULL;
     int error = map_more(file, 0, size, &chunk);
     if (error)
@@ -148,6 +163,20 @@ void lp_file_close(struct lp_file *file, const struct lp_slot *used_up_to)
     unmap_chunk(file);
     munmap(file->header, page_size());
     *file = (struct lp_file){0};
+}
+
+struct lp_control *lp_map_control(const char *folder)
+{
+    char path[PATH_MAX + 80];
+    stpcpy(stpcpy(path, folder), "/" LP_CONTROL_FILE);
+    int fd = (int)syscall(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC | O_NOFOLLOW, 0);
+    if (fd < 0)
+        return NULL;
+    void *page = MAP_FAILED;
+    if (syscall(SYS_lseek, fd, 0, SEEK_END) >= (long)sizeof(struct lp_control))
+        page = mmap(NULL, sizeof(struct lp_control), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    syscall(SYS_close, fd);
+    return page == MAP_FAILED ? NULL : page;
 }
 
 /* Reads the start of a small file, such as one in /proc, and ends it with a NUL. */

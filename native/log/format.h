@@ -1,5 +1,5 @@
 /* The log: one file for each thread, a header and then 16-byte slots, in the machine's byte order.
- * src/longpole/formats/logs/layout.py mirrors this file.
+ * src/longpole/formats/logs/layout.py and control.py mirror this file.
  *
  * A slot counts once its word is not zero, and the word is written last. So whatever stops the
  * program, a reader sees whole records and zeros. Text and extra numbers go in LP_DATA slots after
@@ -13,21 +13,22 @@
 #define LP_VERSION 1
 
 enum lp_clock { LP_CLOCK_BOOTTIME, LP_CLOCK_TSC };
+enum lp_loss { LP_LOST_OTHER, LP_LOST_CALLS, LP_LOST_MARKERS, LP_LOSSES };
 
 struct lp_header {
     char magic[8];
     uint32_t version;
     uint32_t clock;
     int32_t pid, ppid, tid;
-    int32_t stop_errno;  /* Why the log could not grow, or 0. */
-    uint64_t born;       /* The process's start in clock ticks since boot; exec keeps it. */
-    uint64_t image;      /* CLOCK_BOOTTIME when this program began to record; exec renews it. */
-    uint64_t boot;       /* A hash of the kernel's boot id: equal where clocks are shared. */
-    uint64_t stop_time;  /* When the first record was dropped. */
-    uint64_t dropped[8]; /* Records that were not stored, by enum lp_loss. */
+    int32_t stop_errno; /* Why the log could not grow, or LP_OVER_BUDGET, or 0. */
+    uint64_t born;      /* The process's start in clock ticks since boot; exec keeps it. */
+    uint64_t image;     /* CLOCK_BOOTTIME when this program began to record; exec renews it. */
+    uint64_t boot;      /* A hash of the kernel's boot id: equal where clocks are shared. */
+    uint64_t stop_time; /* When the first record was dropped. */
+    uint64_t dropped[LP_LOSSES];
+    uint64_t ignored; /* Calls that were not wanted, but still cost a visit to the hook. */
+    uint64_t unused[4];
 };
-
-enum lp_loss { LP_LOST_OTHER, LP_LOST_CALLS, LP_LOST_MARKERS };
 
 struct lp_slot {
     uint64_t time;
@@ -36,31 +37,121 @@ struct lp_slot {
 
 /* A record with text has the text's length in the low 24 bits of its payload, and a key above. */
 enum lp_type {
-    LP_DATA = 1,    /* 15 bytes: the time field, then the payload. */
-    LP_CLOCK,       /* Payload: CLOCK_BOOTTIME minus the header's image, at this TSC time. */
-    LP_INFO,        /* Text: "key=value" about the process. */
-    LP_THREAD_NAME, /* Text. */
-    LP_NAME,        /* Key: a function's id. Text: category, name, file and line, apart by NULs. */
-    LP_ENTER,       /* Payload: a function's id. */
-    LP_EXIT,        /* Payload: a function's id. */
-    LP_MARK,        /* Text. */
-    LP_BEGIN,       /* Text. A range, which the next LP_END with its key closes. */
-    LP_END,         /* Payload: the key. */
-    LP_WAIT,        /* Payload: enum lp_wait. */
-    LP_WOKEN,       /* Payload: the object whose signal ended the wait, or LP_TIMED_OUT. */
-    LP_SIGNAL,      /* Payload: an object. */
-    LP_RECEIVE,     /* Payload: an object. Data: which signal, counting back from 1; 0 for all. */
+    LP_DATA = 1,     /* 15 bytes: the time field, then the payload. */
+    LP_CLOCK,        /* Payload: CLOCK_BOOTTIME minus the header's image, at this TSC time. */
+    LP_INFO,         /* Text: "key=value" about the process. */
+    LP_THREAD_NAME,  /* Text. */
+    LP_NAME,         /* Key: a function's id. Text: category, name, file, line, module, by NULs. */
+    LP_ENTER,        /* Payload: a function's id. */
+    LP_ENTER_UNSEEN, /* The same while the gate is shut, only so that the exits still pair up. */
+    LP_EXIT,         /* Payload: a function's id. */
+    LP_THROTTLED,    /* Payload: the id of a function that is recorded no more. */
+    LP_MARK,         /* Text. */
+    LP_BEGIN,        /* Text. A range, which the next LP_END with its key closes. */
+    LP_BEGIN_UNSEEN, /* Empty text. */
+    LP_END,          /* Payload: the key. */
+    LP_SUSPEND,      /* Payload: the key of a range whose coroutine has stopped running. */
+    LP_RESUME,       /* Payload: the key. */
+    LP_STRAY_END,    /* A pop with nothing pushed. */
+    LP_ROCTX_CALL,   /* Key: enum lp_marker_call. Text: an 8-byte handle, then a name. */
+    LP_GATE,         /* Payload: 1 if events are wanted from now on, or 0. */
+    LP_WAIT,         /* Payload: enum lp_wait. */
+    LP_WOKEN,        /* Payload: the object whose signal ended the wait, or enum lp_no_object. */
+    LP_SIGNAL,       /* Payload: an object. */
+    LP_RECEIVE,      /* Payload: an object. Data: which signal, counting back from 1; 0 for all. */
+    LP_WROTE,        /* Payload: a pipe or socket. Data: a count of bytes; 0 for a close. */
+    LP_READ,         /* Likewise. */
+    LP_CONNECTED, /* Payload: a socket. Data: a number whose low bit alone differs at its peer. */
 };
 
-enum lp_wait { LP_WAIT_SEMAPHORE, LP_WAIT_JOIN };
+enum lp_wait {
+    LP_WAIT_SEMAPHORE,
+    LP_WAIT_PYTHON_LOCK,
+    LP_WAIT_GIL,
+    LP_WAIT_MUTEX,
+    LP_WAIT_RWLOCK,
+    LP_WAIT_CONDITION,
+    LP_WAIT_BARRIER,
+    LP_WAIT_FUTEX,
+    LP_WAIT_JOIN,
+    LP_WAIT_CHILD,
+    LP_WAIT_READ,
+    LP_WAIT_WRITE,
+    LP_WAIT_POLL,
+    LP_WAIT_ACCEPT,
+};
 
-/* An object is a 48-bit number in one of these spaces. Addresses belong to one process. */
-enum lp_space { LP_ADDRESS, LP_THREAD_START, LP_THREAD_END, LP_PROCESS_START, LP_PROCESS_END };
+/* An object is a 48-bit number in one of these spaces. The first three belong to one process. */
+enum lp_space {
+    LP_ADDRESS,
+    LP_THREAD_START,
+    LP_THREAD_END,
+    LP_PROCESS_START,
+    LP_PROCESS_END,
+    LP_KILL,
+    LP_ANY_CHILD,
+    LP_NAMED_SEMAPHORE,
+    LP_PIPE,
+    LP_SOCKET,
+};
+
+enum lp_no_object { LP_TIMED_OUT, LP_DID_NOT_BLOCK, LP_UNKNOWN_CAUSE };
+
+/* ROCTx's calls, in the order of its three tables. */
+enum lp_marker_call {
+    LP_CALL_MARK,
+    LP_CALL_PUSH,
+    LP_CALL_POP,
+    LP_CALL_START,
+    LP_CALL_STOP,
+    LP_CALL_THREAD_ID,
+    LP_CALL_PAUSE,
+    LP_CALL_RESUME,
+    LP_CALL_NAME_THREAD,
+    LP_CALL_NAME_AGENT,
+    LP_CALL_NAME_DEVICE,
+    LP_CALL_NAME_STREAM,
+};
+
+/* A range's key is below LP_KEY_FREE if it names a thread's stack of pushes. */
+#define LP_KEY_FREE (1u << 30)   /* Started and stopped by id, on any threads. */
+#define LP_KEY_OBJECT (1u << 31) /* Belongs to a Python object. */
 
 #define LP_OBJECT(space, number) ((uint64_t)(space) << 48 | ((uint64_t)(number) & 0xffffffffffffu))
-#define LP_TIMED_OUT 0
+#define LP_OVER_BUDGET (-1)
 #define LP_DATA_BYTES 15
 #define LP_MAX_TEXT 16384
 
+/* The launcher's file, which every process maps: what to record, and how much more may be. */
+#define LP_CONTROL_FILE "control.lplog"
+
+enum lp_option {
+    LP_EXACT = 1,
+    LP_MARKERS_ONLY = 2,
+    LP_START_PAUSED = 4,
+    LP_CORE_TABLE = 8,
+    LP_CONTROL_TABLE = 16,
+    LP_NAME_TABLE = 32,
+    LP_AVOID_TSC = 64,
+};
+
+struct lp_control {
+    char magic[8];
+    uint32_t version, options;
+    int64_t budget;       /* Bytes of log that may still be written. */
+    uint64_t lost_logs;   /* Threads that could not create a file. */
+    uint64_t origin;      /* CLOCK_BOOTTIME at the launch, from which the periods count. */
+    uint64_t first, last; /* The occurrences of `only_in` that are wanted, from 1. */
+    uint64_t period_count;
+    struct {
+        uint64_t delay, duration, repeat; /* A repeat of 0 has no end. */
+    } periods[16];
+    char only_in[576];
+    /* Globs, each after a letter and before a NUL: M and F include modules and functions, and m
+     * and f exclude them. */
+    char filters[3072];
+};
+
 _Static_assert(sizeof(struct lp_header) == 128, "the header is part of the format");
 _Static_assert(sizeof(struct lp_slot) == 16, "the slot is part of the format");
+_Static_assert(sizeof(struct lp_control) == 4096, "the control page is part of the format");

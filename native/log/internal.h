@@ -1,29 +1,39 @@
 /* What the parts of the log writer share. */
 #pragma once
 
-#include <limits.h>
-
 #include "log/log.h"
 
-/* The process's state (process.c). */
-extern char lp_folder[PATH_MAX];
-extern struct lp_header lp_template;
+/* session.c */
 void lp_watch_thread_exit(void);
-void lp_note_exit(void);
 
-/* One thread's file (file.c). Functions that can fail return an errno value. */
+/* describe.c */
+void lp_describe_start(void);
+void lp_describe_end(void);
+uint64_t lp_birth_ticks(void);
+
+/* gate.c */
+void lp_reset_gates(const struct lp_control *settings);
+void lp_log_gate(void);
+void lp_set_paused(bool paused);
+void lp_gate_range_begins(uint32_t key, const char *text, size_t size);
+void lp_gate_range_ends(uint32_t key);
+
+/* file.c: one thread's file. Functions that can fail return an errno value. */
 struct lp_file {
+    const struct lp_session *session;
     struct lp_header *header;
     struct lp_slot *chunk;
     size_t chunk_size, size;
     unsigned serial;
 };
 
-int lp_file_create(struct lp_file *file);
+int lp_file_create(struct lp_file *file, const struct lp_session *session);
 int lp_file_grow(struct lp_file *file, size_t at_least);
 void lp_file_close(struct lp_file *file, const struct lp_slot *used_up_to);
+struct lp_control *lp_map_control(const char *folder);
 size_t lp_read_file(const char *path, char *buffer, size_t capacity);
 
-/* The calling thread's log (append.c). */
+/* append.c: the calling thread's log. */
 void lp_close_log(bool trim);
 void lp_request_clock_pair(void);
+void lp_append_farewell(uint64_t object);

@@ -2,6 +2,7 @@
  * a cancellation point, so probes may call it from anywhere, signal handlers included. */
 #pragma once
 
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -13,40 +14,67 @@
 #define LP_THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
 #define lp_likely(condition) __builtin_expect(!!(condition), 1)
 
+/* One process's recording into one folder. It never changes and is never freed, so a thread may go
+ * on using it while another starts the next. */
+struct lp_session {
+    struct lp_header header; /* What each thread's log starts with. */
+    struct lp_control settings;
+    struct lp_control *shared;
+    uint64_t first_tick;
+    char folder[PATH_MAX];
+};
+
 struct lp_cursor {
     struct lp_slot *next, *limit;
-    uint64_t attend_at; /* The time from which the slow path is due, to write a clock pair. */
-    bool busy;          /* Set while appending, against a signal handler that appends too. */
+    const struct lp_session *session; /* The one that the thread's open log belongs to. */
+    uint64_t attend_at;               /* From when the slow path is due, to write a clock pair. */
+    uint64_t ignored;
+    bool busy; /* Set while appending, against a signal handler that appends too. */
 };
 
 /* The kernel zeroes this in a child process, so one that skips the fork handlers (as after a raw
  * clone) records nothing instead of writing into its parent's logs. */
 struct lp_switches {
-    _Atomic bool on;
-    bool tsc;
+    const struct lp_session *_Atomic session;
+    _Atomic bool tsc;
 };
+
+/* Reasons why events may not be wanted just now. */
+enum lp_gate { LP_PAUSED = 1, LP_OUTSIDE = 2, LP_SCHEDULED = 4, LP_NOT_MARKER = 8 };
 
 extern LP_PUBLIC LP_THREAD_LOCAL struct lp_cursor lp_cursor;
 extern LP_PUBLIC struct lp_switches *lp_switches;
-/* Changes whenever the logs start afresh, after which function ids must be defined again. */
-extern LP_PUBLIC _Atomic unsigned lp_generation;
+extern LP_PUBLIC _Atomic unsigned lp_gates;
 
+LP_PUBLIC bool lp_start(const char *folder);
+LP_PUBLIC void lp_stop(void);
+LP_PUBLIC void lp_note_exit(void);
 LP_PUBLIC uint64_t lp_boottime(void);
+LP_PUBLIC uint32_t lp_new_id(void);
+LP_PUBLIC uint64_t lp_hash(const void *data, size_t size, uint64_t seed);
+LP_PUBLIC bool lp_gate_is_open(void);
 LP_PUBLIC void lp_append_data(uint64_t time, enum lp_type type, uint64_t payload, const void *data,
                               size_t size);
 LP_PUBLIC void lp_append_text(enum lp_type type, uint32_t key, const char *text, size_t size);
-LP_PUBLIC void lp_info(const char *key, const char *value, size_t size);
-LP_PUBLIC uint32_t lp_new_id(void);
+LP_PUBLIC void lp_info(const char *key, const void *value, size_t size);
 
-static inline bool lp_recording(void)
+/* NULL unless the process is being recorded. */
+static inline const struct lp_session *lp_session(void)
 {
-    return atomic_load_explicit(&lp_switches->on, memory_order_acquire);
+    return atomic_load_explicit(&lp_switches->session, memory_order_acquire);
+}
+
+/* Whether calls and waits are wanted. Starts and ends of threads and processes always are. */
+static inline bool lp_tracing(void)
+{
+    unsigned gates = atomic_load_explicit(&lp_gates, memory_order_relaxed);
+    return lp_session() && (lp_likely(!gates) || (!(gates & LP_NOT_MARKER) && lp_gate_is_open()));
 }
 
 static inline uint64_t lp_now(void)
 {
 #ifdef __x86_64__
-    if (lp_likely(lp_switches->tsc))
+    if (lp_likely(atomic_load_explicit(&lp_switches->tsc, memory_order_relaxed)))
         return __builtin_ia32_rdtsc();
 #endif
     return lp_boottime();
@@ -66,12 +94,13 @@ static inline void lp_set_busy(bool busy)
     atomic_signal_fence(memory_order_seq_cst);
 }
 
-/* The hot path. The caller has checked lp_recording(). */
+/* The hot path. */
 static inline void lp_append_at(uint64_t time, enum lp_type type, uint64_t payload)
 {
     if (lp_likely(!lp_cursor.busy)) {
         lp_set_busy(true);
-        bool fits = lp_cursor.next < lp_cursor.limit && time < lp_cursor.attend_at;
+        bool fits = lp_cursor.next < lp_cursor.limit && time < lp_cursor.attend_at &&
+                    lp_cursor.session == lp_session();
         if (lp_likely(fits))
             lp_commit(lp_cursor.next++, time, type, payload);
         lp_set_busy(false);
@@ -83,12 +112,12 @@ static inline void lp_append_at(uint64_t time, enum lp_type type, uint64_t paylo
 
 static inline void lp_append(enum lp_type type, uint64_t payload)
 {
-    if (lp_recording())
+    if (lp_session())
         lp_append_at(lp_now(), type, payload);
 }
 
-static inline void lp_receive(uint64_t object, uint64_t back)
+static inline void lp_append_number(enum lp_type type, uint64_t payload, uint64_t number)
 {
-    if (lp_recording())
-        lp_append_data(lp_now(), LP_RECEIVE, object, &back, sizeof back);
+    if (lp_session())
+        lp_append_data(lp_now(), type, payload, &number, sizeof number);
 }

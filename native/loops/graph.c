@@ -15,11 +15,13 @@ LOOP lp_longest_paths(int64_t edges, const int64_t *source, const int64_t *targe
     return 0;
 }
 
-/* Follows `via` from a node until it reaches one with no edge. Returns the count of edges. */
-LOOP lp_walk_back(const int64_t *source, const int64_t *via, int64_t node, int64_t *edges)
+/* Follows `via` from a node until it reaches one with no edge, or one below `last`. Returns the
+ * count of edges. */
+LOOP lp_walk_back(const int64_t *source, const int64_t *via, int64_t node, int64_t last,
+                  int64_t *edges)
 {
     int64_t count = 0;
-    for (; via[node] >= 0; node = source[via[node]])
+    for (; node >= last && via[node] >= 0; node = source[via[node]])
         edges[count++] = via[node];
     return count;
 }

@@ -1,6 +1,8 @@
 /* Standing in for a libc function: ours has its name, and calls the next definition. */
 #pragma once
 
+#undef _FORTIFY_SOURCE /* It would define some of the same functions inline. */
+
 #include <dlfcn.h>
 
 #include "log/log.h"

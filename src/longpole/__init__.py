@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from longpole.analysis.whatif import whatif
     from longpole.formats.inputs import load
     from longpole.model.trace import Trace
+    from longpole.recorder.in_process import record
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "critical_path",
     "load",
     "mark",
+    "record",
     "region",
     "slack",
     "summary",
@@ -38,6 +40,7 @@ _HOMES = {
     "chains": "analysis.chains",
     "critical_path": "analysis.path",
     "load": "formats.inputs",
+    "record": "recorder.in_process",
     "slack": "analysis.slack",
     "summary": "analysis.summary",
     "whatif": "analysis.whatif",
@@ -45,6 +48,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "roctx":
+        return __import__("longpole.roctx", fromlist=[name])
     if name not in _HOMES:
         raise AttributeError(f"module 'longpole' has no attribute {name!r}")
     return getattr(__import__(f"longpole.{_HOMES[name]}", fromlist=[name]), name)

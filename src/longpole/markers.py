@@ -15,6 +15,18 @@ if TYPE_CHECKING:
 probe: Any = sys.modules.get("_longpole_probe")
 
 
+def load_probe() -> Any:
+    """For what needs the probe when nothing has loaded it."""
+    global probe
+    if probe is None:
+        import importlib
+
+        probe = sys.modules["_longpole_probe"] = importlib.import_module(
+            "longpole.native._longpole_probe"
+        )
+    return probe
+
+
 def mark(name: str) -> None:
     """Record an instant."""
     if probe is not None:

@@ -112,6 +112,6 @@ def test_the_examples_biggest_total_is_not_its_long_pole(tmp_path):
     assert (top.name, top.caller) == ("zlib.compress", "pack")
     assert "The long pole is zlib.compress in pack" in recorded.stderr
     assert "The biggest total, time.sleep" in recorded.stderr
-    assert len(recorded.stderr.splitlines()) <= 24
+    assert len(recorded.stderr.splitlines()) <= 26
     prediction = longpole.whatif(recorded.trace, {"index": math.inf})
     assert prediction.predicted_ns == pytest.approx(prediction.measured_ns, rel=0.02)

@@ -2,11 +2,14 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
+
+import pytest
 
 import longpole
 
@@ -60,6 +63,15 @@ def record_command(folder, *command, flags=(), status=0, **options):
     done = cli("run", "--force", "-o", output, *flags, "--", *command, cwd=folder, **options)
     assert done.returncode == status, done.stderr
     return Recording(output, done.returncode, done.stdout, done.stderr)
+
+
+def compiled(folder, source, *flags, name="program.c"):
+    compiler = shutil.which("c++" if name.endswith(".cpp") else "cc") or pytest.skip("no compiler")
+    program = (folder / name).with_suffix("")
+    subprocess.run(
+        [compiler, script(folder, source, name), "-pthread", *flags, "-o", program], check=True
+    )
+    return program
 
 
 def record(folder, source, python=sys.executable, **options):

@@ -21,7 +21,8 @@ struct descriptor {
 static struct function *table;
 static size_t capacity, used;
 static struct function unrecorded;
-static PyObject *own_module, *own_prefix, *library_prefix;
+static PyObject *own_module, *library_prefix;
+bool seen_coroutine;
 static PyTypeObject *builtin_method_type;
 static bool layouts_hold;
 
@@ -43,22 +44,26 @@ static bool grow_table(void)
     capacity = capacity ? 2 * capacity : 1024;
     for (size_t i = 0; i < old_capacity; i++)
         if (old[i].key)
-            *slot_for(old[i].key) = old[i];
+            memcpy(slot_for(old[i].key), &old[i], sizeof *old);
     free(old);
     return true;
 }
 
-static struct function *remember(struct function function)
+static struct function *remember(const struct function *function, const struct lp_session *session)
 {
     if (2 * used >= capacity && !grow_table()) {
-        Py_XDECREF(function.code_ref);
+        Py_XDECREF(function->code_ref);
         return &unrecorded;
     }
-    struct function *slot = slot_for(function.key);
+    struct function *slot = slot_for(function->key);
     used += !slot->key;
+    /* A forked child has its parent's code, in which a throttled function is silenced for good. */
+    bool was_throttled = slot->code_ref == function->code_ref && slot->c_name == function->c_name &&
+                         slot->calls.throttled;
     Py_XDECREF(slot->code_ref);
-    *slot = function;
-    slot->generation = lp_generation;
+    memcpy(slot, function, sizeof *slot);
+    slot->session = session;
+    slot->calls.throttled = was_throttled;
     return slot;
 }
 
@@ -83,42 +88,58 @@ static const char *after_prefix(const char *text, PyObject *prefix)
     return strncmp(text, chars(prefix), size) == 0 ? text + size : NULL;
 }
 
-static uint32_t define(const char *category, const char *name, const char *file, long line)
+/* The name of the module whose code is running. It is borrowed. */
+static const char *running_module(void)
 {
-    static char text[LP_MAX_TEXT];
-    int size = snprintf(text, sizeof text, "%s%c%.8000s%c%.8000s%c%ld", category, 0, name, 0, file,
-                        0, line);
-    uint32_t id = lp_new_id();
-    lp_append_text(LP_NAME, id, text, (size_t)size);
-    return id;
+    PyObject *globals = PyEval_GetGlobals();
+    PyObject *name = globals ? PyDict_GetItemString(globals, "__name__") : NULL;
+    const char *text = name && PyUnicode_Check(name) ? PyUnicode_AsUTF8AndSize(name, NULL) : NULL;
+    return text ? text : "";
 }
 
-static struct function *describe_code(PyObject *code)
+static long number_of(PyObject *object, const char *attribute)
+{
+    PyObject *value = PyObject_GetAttrString(object, attribute);
+    long number = value ? PyLong_AsLong(value) : 0;
+    Py_XDECREF(value);
+    return number;
+}
+
+/* The code is that of the running frame. */
+static struct function *describe_code(PyObject *code, const struct lp_session *session)
 {
     PyObject *name = text_of(code, "co_name"), *file = text_of(code, "co_filename");
     PyObject *qualname = text_of(code, "co_qualname"); /* 3.10 has none. */
-    PyObject *line = PyObject_GetAttrString(code, "co_firstlineno");
-    struct function function = {.key = code, .code_ref = PyWeakref_NewRef(code, NULL)};
-    if (line && function.code_ref && !after_prefix(chars(file), own_prefix))
-        function.id =
-            define("python", chars(qualname ? qualname : name), chars(file), PyLong_AsLong(line));
+    const char *module = running_module(), *full_name = chars(qualname ? qualname : name);
     const char *library_file = after_prefix(chars(file), library_prefix);
-    function.handoff = library_file ? find_handoff(library_file, chars(name)) : NULL;
+    struct function function = {
+        .key = code,
+        .code_ref = PyWeakref_NewRef(code, NULL),
+        .handoff = library_file ? find_handoff(library_file, chars(name)) : NULL,
+        .is_coroutine = number_of(code, "co_flags") & COROUTINE_FLAG,
+    };
+    bool is_ours = strcmp(module, "longpole") == 0 || strncmp(module, "longpole.", 9) == 0 ||
+                   strncmp(module, "_longpole", 9) == 0;
+    bool is_calibration = strcmp(module, "_longpole_calibration") == 0;
+    if (is_calibration || (!is_ours && lp_is_included(module, full_name, false)))
+        lp_define(&function.calls, "python", full_name, chars(file),
+                  (uint64_t)number_of(code, "co_firstlineno"), module);
+    seen_coroutine |= function.is_coroutine;
     Py_XDECREF(name);
     Py_XDECREF(file);
     Py_XDECREF(qualname);
-    Py_XDECREF(line);
     PyErr_Clear();
-    return function.code_ref ? remember(function) : &unrecorded;
+    return function.code_ref ? remember(&function, session) : &unrecorded;
 }
 
 struct function *python_function(PyObject *code)
 {
     struct function *known = slot_for(code);
-    if (lp_likely(known->key && known->generation == lp_generation &&
+    const struct lp_session *session = lp_session();
+    if (lp_likely(known->key && known->session == session &&
                   weakref_target(known->code_ref) == code))
         return known;
-    return describe_code(code);
+    return describe_code(code, session);
 }
 
 static bool is_builtin(PyObject *callable)
@@ -166,29 +187,34 @@ static PyObject *owner_name(PyObject *callable, PyMethodDef *definition)
     return text_of(callable, "__module__");
 }
 
-static struct function *describe_c_function(PyObject *callable, PyMethodDef *definition)
+static struct function *describe_c_function(PyObject *callable, PyMethodDef *definition,
+                                            const struct lp_session *session)
 {
     struct function function = {.key = definition, .c_name = definition->ml_name};
     if (bound_self(callable) != own_module) {
         char name[512];
-        PyObject *owner = owner_name(callable, definition);
+        PyObject *owner = owner_name(callable, definition),
+                 *module = text_of(callable, "__module__");
         bool is_plain = !owner || strcmp(chars(owner), "builtins") == 0;
         snprintf(name, sizeof name, "%s%s%s", is_plain ? "" : chars(owner), is_plain ? "" : ".",
                  definition->ml_name);
-        Py_XDECREF(owner);
-        function.id = define("python_c", name, "", 0);
+        if (lp_is_included(chars(module), name, true))
+            lp_define(&function.calls, "python_c", name, "", 0, chars(module));
         function.handoff = find_handoff("", name);
+        Py_XDECREF(owner);
+        Py_XDECREF(module);
     }
-    return remember(function);
+    return remember(&function, session);
 }
 
 struct function *c_function(PyObject *callable)
 {
     PyMethodDef *definition = definition_of(callable);
     struct function *known = slot_for(definition);
-    if (lp_likely(known->generation == lp_generation && known->c_name == definition->ml_name))
+    const struct lp_session *session = lp_session();
+    if (lp_likely(known->session == session && known->c_name == definition->ml_name))
         return known;
-    return describe_c_function(callable, definition);
+    return describe_c_function(callable, definition, session);
 }
 
 static bool check_layouts(void)
@@ -215,10 +241,11 @@ static PyTypeObject *find_builtin_method_type(void)
     return type;
 }
 
-bool set_up_functions(PyObject *module, PyObject *own_folder, PyObject *library_folder)
+bool set_up_functions(PyObject *module, PyObject *library_folder)
 {
     own_module = module;
-    own_prefix = Py_NewRef(own_folder);
+    for (size_t i = 0; i < capacity; i++)
+        table[i].calls.throttled = false;
     library_prefix = Py_NewRef(library_folder);
     builtin_method_type = find_builtin_method_type();
     layouts_hold = builtin_method_type && check_layouts();

@@ -5,6 +5,8 @@
  * has to know. */
 #include "probes/python/probe.h"
 
+#include "log/waits.h"
+
 /* An object has several things to wait for. They get the addresses just after its own. */
 enum facet { ITEMS, ROOM, ALL_DONE };
 
@@ -13,6 +15,7 @@ typedef void action(PyObject *self, PyObject *result);
 struct handoff {
     const char *file, *name; /* A file of the standard library, or "" for a C function. */
     action *on_entry, *on_return;
+    bool awaits_news; /* A lock that it blocks on carries a message, and excludes nobody. */
 };
 
 static uint64_t object(PyObject *self, enum facet facet)
@@ -57,7 +60,7 @@ ACTION(give)
 
 ACTION(take)
 {
-    lp_receive(object(self, ITEMS), 1);
+    lp_append_number(LP_RECEIVE, object(self, ITEMS), 1);
 }
 
 /* With n places free, the put needs the nth latest get, just as a get with n items queued needs
@@ -66,7 +69,7 @@ ACTION(queue_put)
 {
     long length = queue_length(self), places = number_field(self, "maxsize") - length;
     if (length >= 0 && places > 0)
-        lp_receive(object(self, ROOM), (uint64_t)places);
+        lp_append_number(LP_RECEIVE, object(self, ROOM), (uint64_t)places);
     give(self, result);
 }
 
@@ -74,7 +77,7 @@ ACTION(queue_get)
 {
     long length = queue_length(self);
     if (length > 0)
-        lp_receive(object(self, ITEMS), (uint64_t)length);
+        lp_append_number(LP_RECEIVE, object(self, ITEMS), (uint64_t)length);
     if (number_field(self, "maxsize") > 0)
         lp_append(LP_SIGNAL, object(self, ROOM));
 }
@@ -83,7 +86,7 @@ ACTION(simple_queue_got)
 {
     PyObject *left = is_native(self) ? PyObject_CallMethod(self, "qsize", NULL) : NULL;
     if (left)
-        lp_receive(object(self, ITEMS), (uint64_t)PyLong_AsLong(left) + 1);
+        lp_append_number(LP_RECEIVE, object(self, ITEMS), (uint64_t)PyLong_AsLong(left) + 1);
     Py_XDECREF(left);
 }
 
@@ -94,7 +97,7 @@ ACTION(done)
 
 ACTION(all_done)
 {
-    lp_receive(object(self, ALL_DONE), 0);
+    lp_append_number(LP_RECEIVE, object(self, ALL_DONE), 0);
 }
 
 ACTION(event_waited)
@@ -107,7 +110,7 @@ ACTION(semaphore_acquired)
 {
     long left = number_field(self, "_value");
     if (result == Py_True && left >= 0)
-        lp_receive(object(self, ITEMS), (uint64_t)left + 1);
+        lp_append_number(LP_RECEIVE, object(self, ITEMS), (uint64_t)left + 1);
 }
 
 ACTION(name_thread)
@@ -125,28 +128,32 @@ ACTION(end_thread)
     give(self, result);
 }
 
+/* The first four do nothing here. The profile hook has to know of them. */
 static const struct handoff handoffs[] = {
-    {"", "_thread.start_new_thread", NULL, NULL},
-    {"", "_thread.start_new", NULL, NULL},
-    {"", "SimpleQueue.put", give, NULL},
-    {"", "SimpleQueue.put_nowait", give, NULL},
-    {"", "SimpleQueue.get", NULL, simple_queue_got},
-    {"", "SimpleQueue.get_nowait", NULL, simple_queue_got},
-    {"queue.py", "_put", queue_put, NULL},
-    {"queue.py", "_get", queue_get, NULL},
-    {"queue.py", "task_done", done, NULL},
-    {"queue.py", "join", NULL, all_done},
-    {"threading.py", "_bootstrap_inner", name_thread, end_thread},
-    {"threading.py", "join", NULL, take},
-    {"threading.py", "set", give, NULL},
-    {"threading.py", "wait", NULL, event_waited},
-    {"threading.py", "release", give, NULL},
-    {"threading.py", "acquire", NULL, semaphore_acquired},
-    {"threading.py", "_wait", done, NULL},        /* An early arrival at a barrier... */
-    {"threading.py", "_release", all_done, NULL}, /* ...and the last. */
-    {"concurrent/futures/_base.py", "set_result", give, NULL},
-    {"concurrent/futures/_base.py", "set_exception", give, NULL},
-    {"concurrent/futures/_base.py", "__get_result", take, NULL},
+    {"", "_thread.start_new_thread", NULL, NULL, false},
+    {"", "_thread.start_new", NULL, NULL, false},
+    {"", "sys.setprofile", NULL, NULL, false},
+    {"", "Profiler.enable", NULL, NULL, false},
+    {"", "SimpleQueue.put", give, NULL, false},
+    {"", "SimpleQueue.put_nowait", give, NULL, false},
+    {"", "SimpleQueue.get", NULL, simple_queue_got, true},
+    {"", "SimpleQueue.get_nowait", NULL, simple_queue_got, false},
+    {"queue.py", "_put", queue_put, NULL, false},
+    {"queue.py", "_get", queue_get, NULL, false},
+    {"queue.py", "task_done", done, NULL, false},
+    {"queue.py", "join", NULL, all_done, false},
+    {"threading.py", "_bootstrap_inner", name_thread, end_thread, false},
+    {"threading.py", "join", NULL, take, true},
+    {"threading.py", "_shutdown", NULL, NULL, true},
+    {"threading.py", "set", give, NULL, false},
+    {"threading.py", "wait", NULL, event_waited, true},
+    {"threading.py", "release", give, NULL, false},
+    {"threading.py", "acquire", NULL, semaphore_acquired, false},
+    {"threading.py", "_wait", done, NULL, false},        /* An early arrival at a barrier... */
+    {"threading.py", "_release", all_done, NULL, false}, /* ...and the last. */
+    {"concurrent/futures/_base.py", "set_result", give, NULL, false},
+    {"concurrent/futures/_base.py", "set_exception", give, NULL, false},
+    {"concurrent/futures/_base.py", "__get_result", take, NULL, false},
 };
 
 const struct handoff *find_handoff(const char *library_file, const char *name)
@@ -162,6 +169,11 @@ bool starts_thread(const struct handoff *handoff)
     return handoff == &handoffs[0] || handoff == &handoffs[1];
 }
 
+bool replaces_hook(const struct handoff *handoff)
+{
+    return handoff == &handoffs[2] || handoff == &handoffs[3];
+}
+
 static PyObject *self_of_running_method(void)
 {
     PyObject *frame = (PyObject *)PyEval_GetFrame();
@@ -171,11 +183,14 @@ static PyObject *self_of_running_method(void)
     return self;
 }
 
-/* `self` is given for a C function, and found in the frame for a Python one. */
+/* `self` is given for a C function, and found in the frame for a Python one. `result` is NULL
+ * if the function raised. */
 void hand_off(const struct handoff *handoff, bool entering, PyObject *self, PyObject *result)
 {
-    action *act = entering ? handoff->on_entry : handoff->on_return;
-    if (!act)
+    if (handoff->awaits_news && (entering || lp_awaiting_news > 0))
+        lp_awaiting_news += entering ? 1 : -1;
+    action *act = entering ? handoff->on_entry : result ? handoff->on_return : NULL;
+    if (!act || (!lp_tracing() && act != name_thread))
         return;
     self = handoff->file[0] ? self_of_running_method() : Py_XNewRef(self);
     if (self)

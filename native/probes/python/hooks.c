@@ -3,30 +3,127 @@
 
 #include <dlfcn.h>
 
-static inline void enter(const struct function *function, PyObject *self)
+static inline void enter(struct function *function, PyObject *self)
 {
-    const struct handoff *handoff = function->handoff;
-    if (lp_likely(function->id))
-        lp_append_at(lp_now(), LP_ENTER, function->id);
-    if (handoff)
-        hand_off(handoff, true, self, NULL);
+    lp_enter(&function->calls);
+    if (function->handoff)
+        hand_off(function->handoff, true, self, NULL);
 }
 
 /* `result` is NULL if the function raised. */
-static inline void leave(const struct function *function, PyObject *self, PyObject *result)
+static inline void leave(struct function *function, PyObject *self, PyObject *result)
 {
-    uint32_t id = function->id;
-    if (function->handoff && result)
-        hand_off(function->handoff, false, self, result);
-    if (lp_likely(id))
-        lp_append_at(lp_now(), LP_EXIT, id);
+    const struct handoff *handoff = function->handoff;
+    lp_exit(&function->calls);
+    if (handoff)
+        hand_off(handoff, false, self, result);
 }
 
-/* sys.monitoring. Arguments start with the code object and an offset in it. */
+/* A C call is recorded only from code that is: one that filters leave out is left out whole. */
+static inline struct function *c_call(PyObject *caller, PyObject *callable)
+{
+    bool from_wanted_code = LP_GET(python_function(caller)->calls.id);
+    struct function *function = c_function(callable);
+    return from_wanted_code || function->handoff ? function : NULL;
+}
+
+/* sys.monitoring. Arguments start with the code object and an offset in it. Answering DISABLE
+ * takes the event out of that place in the code, which then runs at full speed. */
 
 #define CALLBACK(name)                                                                             \
     static PyObject *name(PyObject *module __attribute__((unused)), PyObject *const *args,         \
                           Py_ssize_t count __attribute__((unused)))
+
+static PyObject *disable;
+static bool is_exact;
+
+static inline bool is_needed(struct function *function)
+{
+    return function && (lp_is_recorded(&function->calls) || function->handoff);
+}
+
+static inline PyObject *answer(bool is_still_needed)
+{
+    return Py_NewRef(is_still_needed ? Py_None : disable);
+}
+
+CALLBACK(on_start)
+{
+    struct function *function = python_function(args[0]);
+    bool needed = is_needed(function);
+    enter(function, NULL);
+    return answer(needed);
+}
+
+CALLBACK(on_return)
+{
+    struct function *function = python_function(args[0]);
+    bool needed = is_needed(function);
+    leave(function, NULL, args[2]);
+    return answer(needed);
+}
+
+static bool resume(PyObject *code)
+{
+    struct function *function = python_function(code);
+    bool needed = is_needed(function), is_coroutine = function->is_coroutine;
+    enter(function, NULL);
+    if (is_coroutine)
+        coroutine_switched(LP_RESUME);
+    return needed || is_coroutine;
+}
+
+static bool suspend(PyObject *code, PyObject *value)
+{
+    bool is_coroutine = python_function(code)->is_coroutine;
+    if (is_coroutine)
+        coroutine_switched(LP_SUSPEND);
+    struct function *function = python_function(code);
+    bool needed = is_needed(function);
+    leave(function, NULL, value);
+    return needed || is_coroutine;
+}
+
+CALLBACK(on_resume)
+{
+    return answer(resume(args[0]));
+}
+
+CALLBACK(on_yield)
+{
+    return answer(suspend(args[0], args[2]));
+}
+
+/* These two events cannot be disabled. */
+CALLBACK(on_throw)
+{
+    resume(args[0]);
+    return answer(true);
+}
+
+CALLBACK(on_unwind)
+{
+    leave(python_function(args[0]), NULL, NULL);
+    return answer(true);
+}
+
+/* Every call raises CALL, though only those of C functions matter to us. A place that has called
+ * only Python functions this often is not watched for C calls any more. */
+enum { PLACES = 1 << 14, PYTHON_CALLS_TO_GIVE_UP = 256, CALLS_C = -1 };
+static struct place {
+    uint32_t tag;
+    int32_t python_calls;
+} places[PLACES];
+
+static struct place *place_of(PyObject *const *args)
+{
+    uint64_t hash =
+        ((uintptr_t)args[0] + ((uint64_t)PyLong_AsLong(args[1]) << 40)) * 0x9e3779b97f4a7c15u;
+    struct place *place = &places[hash >> 50];
+    if (place->tag != (uint32_t)(hash >> 18))
+        *place = (struct place){.tag = (uint32_t)(hash >> 18)};
+    return place;
+}
 
 static PyObject *self_in(PyObject *const *args)
 {
@@ -34,54 +131,44 @@ static PyObject *self_in(PyObject *const *args)
     return self ? self : args[3];
 }
 
-CALLBACK(on_start)
-{
-    if (lp_recording())
-        enter(python_function(args[0]), NULL);
-    return Py_NewRef(Py_None);
-}
-
-CALLBACK(on_return)
-{
-    if (lp_recording())
-        leave(python_function(args[0]), NULL, args[2]);
-    return Py_NewRef(Py_None);
-}
-
-CALLBACK(on_unwind)
-{
-    if (lp_recording())
-        leave(python_function(args[0]), NULL, NULL);
-    return Py_NewRef(Py_None);
-}
-
 CALLBACK(on_call)
 {
-    if (is_c_function(args[2]) && lp_recording())
-        enter(c_function(args[2]), self_in(args));
-    return Py_NewRef(Py_None);
+    if (!is_c_function(args[2])) {
+        struct place *place = is_exact ? NULL : place_of(args);
+        return answer(!place || place->python_calls == CALLS_C ||
+                      ++place->python_calls < PYTHON_CALLS_TO_GIVE_UP);
+    }
+    if (!is_exact)
+        place_of(args)->python_calls = CALLS_C;
+    struct function *function = c_call(args[0], args[2]);
+    bool needed = is_needed(function);
+    if (function)
+        enter(function, self_in(args));
+    return answer(needed || is_exact);
 }
 
 CALLBACK(on_c_return)
 {
-    if (is_c_function(args[2]) && lp_recording())
-        leave(c_function(args[2]), self_in(args), Py_None);
-    return Py_NewRef(Py_None);
+    struct function *function = is_c_function(args[2]) ? c_call(args[0], args[2]) : NULL;
+    if (function)
+        leave(function, self_in(args), Py_None);
+    return answer(true);
 }
 
 CALLBACK(on_c_raise)
 {
-    if (is_c_function(args[2]) && lp_recording())
-        leave(c_function(args[2]), NULL, NULL);
-    return Py_NewRef(Py_None);
+    struct function *function = is_c_function(args[2]) ? c_call(args[0], args[2]) : NULL;
+    if (function)
+        leave(function, NULL, NULL);
+    return answer(true);
 }
 
 #define ON(event, callback) {event, (PyCFunction)(void (*)(void))callback, METH_FASTCALL, NULL}
 
 /* A generator or coroutine is on the stack only while it runs, so each resumption is a call. */
 static PyMethodDef callbacks[] = {
-    ON("PY_START", on_start),   ON("PY_RESUME", on_start),   ON("PY_THROW", on_start),
-    ON("PY_RETURN", on_return), ON("PY_YIELD", on_return),   ON("PY_UNWIND", on_unwind),
+    ON("PY_START", on_start),   ON("PY_RESUME", on_resume),  ON("PY_THROW", on_throw),
+    ON("PY_RETURN", on_return), ON("PY_YIELD", on_yield),    ON("PY_UNWIND", on_unwind),
     ON("CALL", on_call),        ON("C_RETURN", on_c_return), ON("C_RAISE", on_c_raise),
 };
 
@@ -94,11 +181,19 @@ static bool succeeded(PyObject *result)
     return result != NULL;
 }
 
+static bool claim_tool(PyObject *monitoring)
+{
+    if (disable) /* An earlier recording claimed it, and left places disabled. */
+        return succeeded(PyObject_CallMethod(monitoring, "restart_events", NULL));
+    if (succeeded(PyObject_CallMethod(monitoring, "use_tool_id", "is", TOOL_ID, "longpole")))
+        disable = PyObject_GetAttrString(monitoring, "DISABLE");
+    return disable != NULL;
+}
+
 static bool use_monitoring(PyObject *module, PyObject *monitoring)
 {
     PyObject *events = PyObject_GetAttrString(monitoring, "events");
-    bool ok = events &&
-              succeeded(PyObject_CallMethod(monitoring, "use_tool_id", "is", TOOL_ID, "longpole"));
+    bool ok = events && claim_tool(monitoring);
     long wanted = 0;
     for (size_t i = 0; ok && i < sizeof callbacks / sizeof *callbacks; i++) {
         PyObject *event = PyObject_GetAttrString(events, callbacks[i].ml_name);
@@ -117,31 +212,40 @@ enum { TRACE_CALL = 0, TRACE_RETURN = 3, TRACE_C_CALL, TRACE_C_EXCEPTION, TRACE_
 typedef int profile_hook(PyObject *, PyFrameObject *, int, PyObject *);
 
 static int (*set_profile)(PyThreadState *, profile_hook *, PyObject *);
-static PyThreadState *(*newest_thread)(PyInterpreterState *);
+static PyThreadState *(*newest_thread)(PyInterpreterState *), *(*next_thread)(PyThreadState *);
 static PyObject *profile_token;
+static profile_hook on_profile_event;
 
+static void on_c_event(PyObject *caller, int event, PyObject *callable)
+{
+    struct function *function = c_call(caller, callable);
+    if (!function)
+        return;
+    if (event == TRACE_C_CALL && replaces_hook(function->handoff))
+        lp_info("problem", "hook_replaced", strlen("hook_replaced"));
+    bool started_thread = event == TRACE_C_RETURN && starts_thread(function->handoff);
+    if (event == TRACE_C_CALL)
+        enter(function, bound_self(callable));
+    else
+        leave(function, bound_self(callable), event == TRACE_C_RETURN ? Py_None : NULL);
+    /* The new thread has a state already, and cannot run before we release the GIL. */
+    if (started_thread &&
+        set_profile(newest_thread(PyInterpreterState_Get()), on_profile_event, profile_token))
+        PyErr_Clear();
+}
+
+/* This hook does not tell a start from a resumption, nor a return from a yield. */
 static int on_profile_event(PyObject *token, PyFrameObject *frame, int event, PyObject *value)
 {
-    if (!lp_recording())
-        return 0;
-    if (event == TRACE_CALL || event == TRACE_RETURN) {
-        PyObject *code = (PyObject *)PyFrame_GetCode(frame);
-        if (event == TRACE_CALL)
-            enter(python_function(code), NULL);
-        else
-            leave(python_function(code), NULL, value);
-        Py_DECREF(code);
-    } else if (event == TRACE_C_CALL && is_c_function(value)) {
-        enter(c_function(value), bound_self(value));
-    } else if (event > TRACE_C_CALL && is_c_function(value)) {
-        const struct function *function = c_function(value);
-        bool started_thread = event == TRACE_C_RETURN && starts_thread(function->handoff);
-        leave(function, bound_self(value), event == TRACE_C_RETURN ? Py_None : NULL);
-        /* The new thread has a state already, and cannot run before we release the GIL. */
-        if (started_thread &&
-            set_profile(newest_thread(PyInterpreterState_Get()), on_profile_event, token))
-            PyErr_Clear();
-    }
+    (void)token;
+    PyObject *code = (PyObject *)PyFrame_GetCode(frame);
+    if (event == TRACE_CALL)
+        resume(code);
+    else if (event == TRACE_RETURN)
+        suspend(code, value);
+    else if (is_c_function(value))
+        on_c_event(code, event, value);
+    Py_DECREF(code);
     return 0;
 }
 
@@ -154,23 +258,42 @@ static PyObject *restore_profile_hook(PyObject *module, PyObject *args)
                                                                              : Py_NewRef(Py_None);
 }
 
+static bool set_in_all_threads(profile_hook *hook, PyObject *token)
+{
+    for (PyThreadState *thread = newest_thread(PyInterpreterState_Get()); thread;
+         thread = next_thread(thread))
+        if (set_profile(thread, hook, token))
+            return false;
+    return true;
+}
+
 static bool use_profile_hook(PyObject *module)
 {
     static PyMethodDef token = {"longpole", restore_profile_hook, METH_VARARGS, NULL};
     *(void **)&set_profile = dlsym(RTLD_DEFAULT, "_PyEval_SetProfile");
     *(void **)&newest_thread = dlsym(RTLD_DEFAULT, "PyInterpreterState_ThreadHead");
-    if (!set_profile || !newest_thread) {
-        PyErr_SetString(PyExc_RuntimeError, "this Python does not export its profile hook");
-        return false;
-    }
-    profile_token = PyCFunction_New(&token, module);
-    return profile_token && succeeded(restore_profile_hook(module, NULL));
+    *(void **)&next_thread = dlsym(RTLD_DEFAULT, "PyThreadState_Next");
+    if (!profile_token && set_profile && newest_thread && next_thread)
+        profile_token = PyCFunction_New(&token, module);
+    return profile_token && set_in_all_threads(on_profile_event, profile_token);
 }
 
-PyObject *install_hooks(PyObject *module, PyObject *unused)
+bool install_hooks(PyObject *module)
 {
-    (void)unused;
     PyObject *monitoring = PySys_GetObject("monitoring");
+    is_exact = lp_session()->settings.options & LP_EXACT;
+    memset(places, 0, disable ? sizeof places : 0);
     bool ok = monitoring ? use_monitoring(module, monitoring) : use_profile_hook(module);
-    return ok ? Py_NewRef(Py_None) : NULL;
+    PyErr_Clear();
+    return ok;
+}
+
+void remove_hooks(void)
+{
+    if (disable)
+        succeeded(
+            PyObject_CallMethod(PySys_GetObject("monitoring"), "set_events", "ii", TOOL_ID, 0));
+    if (profile_token)
+        set_in_all_threads(NULL, NULL);
+    PyErr_Clear();
 }

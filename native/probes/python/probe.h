@@ -7,7 +7,9 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "log/log.h"
+#include "log/calls.h"
+
+enum { COROUTINE_FLAG = 0x80 }; /* In co_flags. */
 
 struct handoff;
 
@@ -16,22 +18,34 @@ struct function {
     const void *key;    /* The code object or the PyMethodDef. */
     PyObject *code_ref; /* Weak, to notice when another code object has the address. */
     const char *c_name; /* Likewise for a PyMethodDef on the heap. */
+    const struct lp_session *session; /* The logs in which it is defined. */
     const struct handoff *handoff;
-    uint32_t id;         /* 0 if it is not recorded. */
-    unsigned generation; /* The logs in which the id is defined. */
+    bool is_coroutine;
+    struct lp_function calls;
 };
 
 /* functions.c. A result is valid until the next look-up, and never NULL. */
 struct function *python_function(PyObject *code);
 struct function *c_function(PyObject *callable);
-bool set_up_functions(PyObject *module, PyObject *own_folder, PyObject *library_folder);
+bool set_up_functions(PyObject *module, PyObject *library_folder);
 bool is_c_function(PyObject *callable);
 PyObject *bound_self(PyObject *callable);
+extern bool seen_coroutine;
 
 /* handoffs.c */
 const struct handoff *find_handoff(const char *library_file, const char *name);
 void hand_off(const struct handoff *handoff, bool entering, PyObject *self, PyObject *result);
+bool replaces_hook(const struct handoff *handoff);
 bool starts_thread(const struct handoff *handoff);
 
+/* coroutines.c */
+void watch_range(uint32_t key);
+void forget_range(uint32_t key);
+void coroutine_switched(enum lp_type suspend_or_resume);
+
 /* hooks.c */
-PyObject *install_hooks(PyObject *module, PyObject *unused);
+bool install_hooks(PyObject *module);
+void remove_hooks(void);
+
+/* imports.c */
+bool redirect_imports(const char *library);

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from longpole.analysis.dependencies import rules
-from longpole.analysis.dependencies.lifetimes import parent_processes
+from longpole.analysis.dependencies.lifetimes import has_recorded_waits, parent_processes
 from longpole.analysis.graph import Evidence
 from longpole.analysis.route import Route
 from longpole.analysis.timeline import Delay
-from longpole.model.columns import pick
+from longpole.model.columns import pick, run_starts
 from longpole.model.trace import Notice, Trace
 from longpole.model.units import duration, share
 
@@ -74,23 +74,28 @@ def _no_synchronisation(trace: Trace, route: Route, total: int) -> Iterator[Noti
 
 
 def _unseen_thread_waits(trace: Trace, route: Route, total: int) -> Iterator[Notice]:
-    gaps = route.take(route.label == Delay.HOST.index(trace))
+    gaps = route.take(np.isin(route.label, [Delay.HOST.index(trace), Delay.WAIT.index(trace)]))
     if gaps.duration.sum() <= _LARGE * total:
         return
     spans, process = trace.spans, trace.track_process[gaps.track[np.argmax(gaps.duration)]]
     beside = (trace.track_process == process) & ~trace.track_is_device
     beside[route.track] = False
     elsewhere = spans.self_ns[beside[spans.track]].sum(dtype=float)
-    if trace.processes[process].format != "longpole" and elsewhere > gaps.duration.sum() / 2:
+    if not has_recorded_waits(trace)[process] and elsewhere > gaps.duration.sum() / 2:
         yield Notice(
             "unseen_thread_waits",
-            f"Other threads did {duration(elsewhere)} of work, and the untraced time on the path "
+            f"Other threads did {duration(elsewhere)} of work, and the unexplained time on the path "
             f"may be a wait for it. {_RECORD_THREADS}",
         )
 
 
 def _unlinked(trace: Trace, route: Route, total: int) -> Iterator[Notice]:
-    if (tops := np.count_nonzero(parent_processes(trace) < 0)) > 1:
+    is_linked = has_recorded_waits(trace) & (parent_processes(trace) >= 0)
+    is_active = np.isin(
+        np.arange(len(is_linked)),
+        trace.track_process[trace.spans.track[run_starts(trace.spans.track)]],
+    )
+    if (tops := np.count_nonzero(is_active & ~is_linked)) > 1:
         yield Notice(
             "unlinked_processes",
             f"Nothing in the trace links its {tops:,} processes, so this is the path of the one "

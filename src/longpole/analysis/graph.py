@@ -84,10 +84,6 @@ class Graph:
     end: int
     """The node at which the run ends."""
 
-    def node_before(self, track: int, time: int) -> int:
-        on_track = np.flatnonzero((self.track == track) & (self.time <= time))
-        return int(on_track[-1]) if len(on_track) else 0
-
 
 class GraphBuilder:
     def __init__(self, trace: Trace) -> None:

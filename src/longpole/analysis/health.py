@@ -9,6 +9,7 @@ import numpy as np
 from longpole.analysis.dependencies.rules import Role
 from longpole.analysis.dependencies.runtime import TOLERANCE_NS, Runtime, skew_notice
 from longpole.analysis.names import is_communication, shortened
+from longpole.analysis.recording_health import recording_notices
 from longpole.analysis.statistics import medians
 from longpole.model.events import UNFINISHED, Kind
 from longpole.model.system import Ending
@@ -21,6 +22,8 @@ UNDERMINING = {
     "suspect_duration": "a duration in the trace is probably wrong",
     "clock_skew": "the host's and the device's clocks disagree",
     "no_synchronisation": "the host's waits for the device are missing from the trace",
+    "no_launches": "nothing in the trace ties the device's work to the host's",
+    "concurrent_work": "work on one stream ran side by side, in an order that is not recorded",
     "disjoint_inputs": "the inputs are not one run",
     "dropped_events": "part of the run was not recorded",
 }
@@ -33,7 +36,8 @@ _MOST_LISTED = 3
 def health(trace: Trace) -> list[Notice]:
     runtime = Runtime(trace)
     checks = _incomplete, _unfinished, _missing_work, _missing_launches, _skew, _suspects, _overlaps
-    return trace.warnings + [notice for check in checks for notice in check(runtime)]
+    found = [notice for check in checks for notice in check(runtime)]
+    return trace.warnings + found + recording_notices(trace)
 
 
 def _incomplete(runtime: Runtime) -> Iterator[Notice]:
@@ -93,8 +97,8 @@ def _missing_launches(runtime: Runtime) -> Iterator[Notice]:
     total, missing = len(runtime.work), int(np.count_nonzero(runtime.work.call < 0))
     if missing == total > 0:
         yield Notice(
-            "device_only",
-            "No launches were recorded, so idle time on the device has no known cause. "
+            "device_only" if total == len(runtime.spans) else "no_launches",
+            "No launches were recorded, so neither the device's idle time nor the host's waits have a cause. "
             "Trace the runtime's calls too (rocprofv3 --runtime-trace).",
         )
     elif missing:
@@ -154,7 +158,7 @@ def _overlaps(runtime: Runtime) -> Iterator[Notice]:
     hidden = total - (work.end - work.start).sum(dtype=float)
     if hidden > 0.02 * total:
         yield Notice(
-            "overlapping_work",
+            "concurrent_work" if hidden > _MUCH * total else "overlapping_work",
             f"{share(hidden, total)} of device time overlaps earlier work on its own stream. The path "
             "gives shared time to the earlier work, so a what-if may overstate its gain.",
         )

@@ -14,7 +14,7 @@ from longpole.errors import Error
 from longpole.model.columns import Bool
 from longpole.model.events import Kind, Label
 
-_COMMUNICATION = re.compile("[nr]ccl|msccl|(nv|roc)_?shmem|deep_ep", re.IGNORECASE)
+_COMMUNICATION = re.compile("(?<![a-z])([nr]ccl|msccl|(nv|roc)_?shmem|deep_ep)", re.IGNORECASE)
 _MOST_COMPARED = 20_000
 
 

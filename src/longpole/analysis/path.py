@@ -15,7 +15,7 @@ from longpole.analysis.graph import Evidence
 from longpole.analysis.health import health
 from longpole.analysis.path_rows import Grouping, PathRow, path_rows
 from longpole.analysis.route import Route
-from longpole.analysis.timeline import path_labels
+from longpole.analysis.timeline import Delay, path_labels
 from longpole.errors import Error
 from longpole.model import window
 from longpole.model.columns import sum_by
@@ -63,7 +63,7 @@ def critical_path(
     start: window.Bound = None,
     end: window.Bound = None,
     marker: str | None = None,
-    step: int | None = None,
+    step: steps.Choice = None,
     by: Grouping = "name",
 ) -> CriticalPath:
     """The path of the whole run, of its part between two times, or of a marker or a step."""
@@ -73,8 +73,9 @@ def critical_path(
         last = min(last, int(found.graph.time[found.graph.end]))
         route = routes.measured(found)
     elif start is None and end is None:
-        first, last, track = _marked_stretch(trace, marker, step)
-        route = routes.measured(found, track, last)
+        track, starts, ends = steps.stretches(trace, steps.select(trace, marker, step))
+        first, last = int(starts[0]), int(ends[-1])
+        route = routes.measured_stretches(found, track, starts, ends, Delay.OUTSIDE.index(trace))
     else:
         raise Error("a path takes either a time window or a marker or step. Leave one out.")
     first = min(first, last)
@@ -95,15 +96,6 @@ def critical_path(
         _trace=trace,
         _route=route,
     )
-
-
-def _marked_stretch(trace: Trace, marker: str | None, step: int | None) -> tuple[int, int, int]:
-    """From the first range's start until the last, and the work launched in them, has ended."""
-    spans, ranges = trace.spans, steps.select(trace, marker, step)
-    work = np.flatnonzero(spans.launch >= 0)
-    members = np.concatenate([ranges, work[steps.launched_in(trace, ranges, work) >= 0]])
-    last = members[np.argmax(spans.end[members])]
-    return int(spans.start[ranges].min()), int(spans.end[last]), int(spans.track[last])
 
 
 def _time_by_track(trace: Trace, route: Route) -> dict[str, int]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
 from longpole.analysis.dependencies import Dependencies
 from longpole.analysis.graph import WORK, Evidence
 from longpole.analysis.timeline import Pace
-from longpole.model.columns import I32, I64, U8, Table, pick, run_starts
+from longpole.model.columns import I32, I64, NULL, U8, Ints, Table, last_before, pick, run_starts
 from longpole.native import loops
 
 
@@ -25,23 +26,44 @@ class Route(Table):
     """Whose time it is. For a launch, the work that was launched. For any other delay, -1."""
     label: I64
     evidence: U8
+    blocks: I64
+    """The label of a wait that this is on the path for, as it held the lock meanwhile. Else -1."""
+
+    defaults: ClassVar[dict[str, int]] = {"span": -1, "evidence": 0, "blocks": -1}
 
     def clipped(self, start: int, end: int) -> Route:
         first, last = self.start.clip(start, end), self.end.clip(start, end)
         return replace(self, start=first, end=last, duration=last - first).take(last > first)
 
 
-def measured(found: Dependencies, track: int | None = None, time: int = 0) -> Route:
-    """The binding edges back from the end of the run, or from a moment on a track."""
-    graph = found.graph
-    node = graph.end if track is None else graph.node_before(track, time)
-    route = along(
-        found, loops.walk_back(graph.edges.source, graph.binding, node)[::-1], graph.edges.weight
+def measured(found: Dependencies) -> Route:
+    """The binding edges back from the end of the run."""
+    return _back_from(found, found.graph.end, NULL)
+
+
+def measured_stretches(
+    found: Dependencies, track: Ints, start: I64, end: I64, between: int
+) -> Route:
+    """The same back from the end of each stretch to its start, and the label `between` between them."""
+    graph, parts = found.graph, []
+    nodes = last_before(graph.track, graph.time, track, end).clip(min=0)
+    for i, node in enumerate(nodes.tolist()):
+        rest = _work(found, track[i : i + 1], graph.time[node : node + 1], end[i : i + 1], None)[1]
+        parts.append(
+            Route.concat([_back_from(found, node, start[i]), rest]).clipped(start[i], end[i])
+        )
+    gaps = Route.of(
+        start=end[:-1], end=start[1:], duration=start[1:] - end[:-1], track=track[1:], label=between
     )
-    if track is None:
-        return route
-    rest = _work(found, np.array([track]), graph.time[node : node + 1], np.array([time]), None)[1]
-    return Route.concat([route, rest])
+    route = Route.concat([*parts, gaps.take(gaps.duration > 0)])
+    return route.take(np.argsort(route.start, kind="stable"))
+
+
+def _back_from(found: Dependencies, node: int, not_before: int) -> Route:
+    graph = found.graph
+    last = int(np.searchsorted(graph.time, not_before))  # Nodes are in order of time.
+    path = loops.walk_back(graph.edges.source, graph.binding, node, last)[::-1]
+    return along(found, path, graph.edges.weight)
 
 
 def along(found: Dependencies, path: I64, weight: I64, pace: Pace | None = None) -> Route:
@@ -58,7 +80,6 @@ def along(found: Dependencies, path: I64, weight: I64, pace: Pace | None = None)
         track=edges.track[delays],
         span=np.where(found.is_launch[edges.label[delays]], following, -1),
         label=edges.label[delays],
-        evidence=0,
     )
     edge = np.concatenate([np.flatnonzero(is_work)[edge], delays])
     # A stretch of one track is on the path because of the edge by which the path leaves it.
@@ -67,12 +88,18 @@ def along(found: Dependencies, path: I64, weight: I64, pace: Pace | None = None)
     evidence = pick(edges.evidence, leaves_by, Evidence.RECORDED)
     is_stream_order = edges.is_chain[edge] & ~is_work[edge] & found.is_stream[edges.track[edge]]
     evidence[is_stream_order] = np.maximum(evidence[is_stream_order], Evidence.IMPLIED)
-    route = replace(Route.concat([work, waiting]), evidence=evidence)
+    waiter = graph.track[edges.target]
+    lent = np.flatnonzero(edges.track != waiter)
+    blocks = np.full(len(edges), -1)
+    blocks[lent] = pick(
+        found.span_label, found.timeline.span[found.timeline.at(waiter[lent], end[lent] - 1)]
+    )
+    route = replace(Route.concat([work, waiting]), evidence=evidence, blocks=blocks[edge])
     return _merged(route.take(np.argsort(edge, kind="stable")))
 
 
 def _work(
-    found: Dependencies, track: I32, start: I64, end: I64, pace: Pace | None
+    found: Dependencies, track: Ints, start: I64, end: I64, pace: Pace | None
 ) -> tuple[I64, Route]:
     timeline = found.timeline
     interval, piece, start, end = timeline.cut(track, start, end)
@@ -84,14 +111,13 @@ def _work(
         track=track,
         span=timeline.span[piece],
         label=timeline.label[piece],
-        evidence=Evidence.RECORDED,
     )
 
 
 def _merged(route: Route) -> Route:
     """Join the neighbours that only a node of the graph kept apart."""
     route = route.take(route.duration > 0)
-    begins = run_starts(route.track, route.span, route.label, route.evidence)
+    begins = run_starts(route.track, route.span, route.label, route.evidence, route.blocks)
     if begins.all():
         return route
     duration = np.add.reduceat(route.duration, np.flatnonzero(begins))

@@ -8,7 +8,7 @@ import numpy as np
 
 from longpole.analysis.dependencies import dependencies
 from longpole.analysis.graph import WORK, Graph
-from longpole.model import events
+from longpole.analysis.timeline import is_waiting
 from longpole.model.columns import I64, min_by, sum_by
 from longpole.model.trace import Trace
 from longpole.native import loops
@@ -46,7 +46,7 @@ def slack(trace: Trace) -> list[SlackRow]:
     of_span = min_by(span[owned], _slack_of_edges(graph)[work[edge[owned]]], len(trace.spans))
     own_time = sum_by(span[owned], (end - start)[owned], len(trace.spans))
 
-    is_wait = trace.labels_where(lambda label: label.category == events.WAIT)
+    is_wait = trace.labels_where(is_waiting)
     off_path = np.flatnonzero((of_span > 0) & (own_time > 0) & ~is_wait[trace.spans.label])
     label, labels = trace.spans.label[off_path], len(trace.labels)
     calls, time = np.bincount(label, minlength=labels), sum_by(label, own_time[off_path], labels)

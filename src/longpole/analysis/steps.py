@@ -7,20 +7,33 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from longpole.analysis.dependencies.rules import is_autograd
 from longpole.analysis.names import matching
 from longpole.errors import Error
-from longpole.model.columns import I64, last_before, pick, run_starts
-from longpole.model.events import Kind
+from longpole.model.columns import (
+    I64,
+    NULL,
+    Bool,
+    Ints,
+    best_of_each,
+    last_before,
+    pick,
+    run_starts,
+)
+from longpole.model.events import DETACHED, FRAGMENT, Kind
 from longpole.model.trace import Trace
 from longpole.native import loops
 
 _PYTORCH_STEP = re.compile(r"ProfilerStep#(\d+)")
 _ANY_STEP = re.compile(r"(train(ing)?[ _])?(step|iter(ation)?)[ _#:=-]*(?P<n>\d*)", re.IGNORECASE)
 
+Choice = int | tuple[int, int] | None
+"""A step's number, the first and last of several, or all."""
+
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """Sorted by process, then start. None lies inside another of its process."""
+    """Sorted by process, then start."""
 
     spans: I64
     numbers: list[int]
@@ -40,10 +53,12 @@ def find_steps(trace: Trace, marker: str | None = None) -> Steps:
             )
     spans = trace.spans
     rows = np.flatnonzero(chosen[spans.label])
+    rows = rows[spans.flags[rows] & FRAGMENT == 0]
+    # A range inside another of its thread is part of that one. Detached ranges do not nest.
+    is_outer = run_starts(spans.track[rows], loops.running_max(spans.track[rows], spans.end[rows]))
+    rows = rows[is_outer | (spans.flags[rows] & DETACHED != 0)]
     process = trace.track_process[spans.track]
-    rows = rows[np.lexsort((-spans.end[rows], spans.start[rows], process[rows]))]
-    reach = loops.running_max(process[rows], spans.end[rows])
-    rows = rows[run_starts(process[rows], reach)]
+    rows = rows[np.lexsort((spans.start[rows], process[rows]))]
     named = [
         re.search(r"\d{1,18}$", trace.labels[label].name) for label in spans.label[rows].tolist()
     ]
@@ -55,8 +70,8 @@ def find_steps(trace: Trace, marker: str | None = None) -> Steps:
     return Steps(rows, numbers)
 
 
-def select(trace: Trace, marker: str | None, step: int | None) -> I64:
-    """All ranges with a marker's name, or just those of one step: one in each process that has it."""
+def select(trace: Trace, marker: str | None, step: Choice) -> I64:
+    """All ranges with a marker's name, or just some steps, in each process that has them."""
     steps = find_steps(trace, marker)
     if not len(steps.spans):
         if marker is not None:
@@ -67,22 +82,49 @@ def select(trace: Trace, marker: str | None, step: int | None) -> I64:
         )
     if step is None:
         return steps.spans
-    if step not in steps.numbers:
-        raise Error(
-            f"there is no step {step}. Choose from {min(steps.numbers)} to {max(steps.numbers)}."
-        )
-    return np.asarray(steps.spans[np.array(steps.numbers) == step])
+    first, last = step if isinstance(step, tuple) else (step, step)
+    for number in first, last:
+        if number not in steps.numbers:
+            choices = f"{min(steps.numbers)} to {max(steps.numbers)}"
+            raise Error(f"there is no step {number}. Choose from {choices}.")
+    return steps.spans[[first <= number <= last for number in steps.numbers]]
 
 
 def launched_in(trace: Trace, ranges: I64, work: I64) -> I64:
-    """For each device span, the place of the range during which its process launched it, or -1.
+    """For each device span, the place of the range in which it was launched, or -1.
 
-    Any thread counts, since PyTorch launches a step's backward pass from another one.
+    A backward pass is launched by PyTorch's autograd thread, on behalf of any range of its process.
     """
-    spans, process = trace.spans, trace.track_process
-    launch = spans.launch[work]
+    spans, launch = trace.spans, trace.spans.launch[work]
+    thread = pick(spans.track, launch)
     time = np.where(launch >= 0, pick(spans.start, launch), spans.start[work])
-    place = last_before(
+    process = trace.track_process
+    on_thread = last_before(spans.track[ranges], spans.start[ranges], thread, time)
+    in_process = last_before(
         process[spans.track[ranges]], spans.start[ranges], process[spans.track[work]], time
     )
+    on_behalf = (launch < 0) | np.isin(thread, spans.track[trace.spans_where(is_autograd)])
+    place = np.where(on_behalf, in_process, on_thread)
     return np.where((place >= 0) & (time < pick(spans.end[ranges], place)), place, -1)
+
+
+def stretches(trace: Trace, ranges: I64) -> tuple[Ints, I64, I64]:
+    """The disjoint stretches that ranges and their device work cover: last track, start and end."""
+    spans, work = trace.spans, np.flatnonzero(trace.spans.launch >= 0)
+    place = launched_in(trace, ranges, work)
+    members = np.concatenate([ranges, work[place >= 0]])
+    start = spans.start[np.concatenate([ranges, ranges[place[place >= 0]]])]
+    order = np.argsort(start, kind="stable")
+    members, start = members[order], start[order]
+    reach = np.maximum.accumulate(spans.end[members])
+    begins = np.concatenate([[True], start[1:] >= reach[:-1]])
+    last = members[best_of_each(np.cumsum(begins), spans.end[members])]
+    return spans.track[last], start[begins], spans.end[last]
+
+
+def inside(trace: Trace, ranges: I64, track: Ints, start: I64, end: I64) -> Bool:
+    """Which of these intervals lie wholly within a range of their process."""
+    spans, process = trace.spans, trace.track_process
+    owner = process[spans.track[ranges]]
+    latest = loops.find_last(owner, spans.start[ranges], process[track], start)
+    return np.asarray(end <= pick(loops.running_max(owner, spans.end[ranges]), latest, NULL))

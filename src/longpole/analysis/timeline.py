@@ -14,6 +14,12 @@ from longpole.model.nesting import stacked_rows
 from longpole.model.trace import Trace
 from longpole.native import loops
 
+_LONGEST_BRIEF_WAIT_NS = 200_000
+_PYTORCH_WAITS = tuple(
+    f"<built-in method {name}"
+    for name in ("acquire of _thread.", "join of _thread.", "get of _queue.")
+)
+
 
 class Delay(enum.Enum):
     """Time on a path that belongs to no span."""
@@ -28,10 +34,16 @@ class Delay(enum.Enum):
     WAIT = Kind.GAP, "unexplained wait"
     BEFORE = Kind.GAP, "time before the track's first event"
     AFTER = Kind.GAP, "time after the last work"
+    PAUSED = Kind.GAP, "recording paused"
+    OUTSIDE = Kind.GAP, "outside the chosen ranges"
 
     def index(self, trace: Trace) -> int:
         """Its place in `path_labels`."""
         return len(trace.labels) + list(Delay).index(self)
+
+
+NO_WORK = [delay.value[1] for delay in (Delay.BEFORE, Delay.AFTER, Delay.PAUSED, Delay.OUTSIDE)]
+"""Names that can never be a long pole or a target."""
 
 
 def path_labels(trace: Trace) -> list[Label]:
@@ -110,14 +122,27 @@ def _pieces(trace: Trace) -> tuple[I32, I64, I64]:
     )
 
 
+def is_waiting(label: Label) -> bool:
+    """Time that no speed-up of the code around it would shorten."""
+    return label.category in (events.WAIT, events.PAUSED) or label.name.startswith(_PYTORCH_WAITS)
+
+
 def span_labels(trace: Trace) -> I64:
-    """A path skips a wait whose cause is known, so any that it shows is unexplained or timed out."""
-    label = trace.spans.label.astype(np.int64)
-    waits = trace.spans_where(lambda label: label.category == events.WAIT)
+    """A path skips a wait whose cause is known, so a long one that it shows is unexplained.
+
+    A timeout explains itself, and a wait for the GIL can only be for another thread.
+    """
+    spans = trace.spans
+    label = spans.label.astype(np.int64)
+    waits = trace.spans_where(lambda label: is_waiting(label) and label.name != events.GIL_WAIT)
+    waits = waits[spans.end[waits] - spans.start[waits] > _LONGEST_BRIEF_WAIT_NS]
     timed_out = trace.texts_where(
         trace.argument(trace.span_args, waits, ["object"]), events.TIMEOUT.__eq__
     )
     label[waits[~timed_out]] = Delay.WAIT.index(trace)
+    label[trace.spans_where(lambda label: label.category == events.PAUSED)] = Delay.PAUSED.index(
+        trace
+    )
     return label
 
 

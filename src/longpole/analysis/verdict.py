@@ -6,14 +6,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from longpole.analysis.dependencies.lifetimes import has_recorded_waits
 from longpole.analysis.health import UNDERMINING
 from longpole.analysis.names import shortened
 from longpole.analysis.path_rows import PathRow
 from longpole.analysis.route import Route
-from longpole.analysis.timeline import Delay, path_labels
+from longpole.analysis.timeline import NO_WORK, Delay, is_waiting, path_labels
 from longpole.model import events
 from longpole.model.columns import sum_by
-from longpole.model.events import Kind
+from longpole.model.events import Kind, Label
 from longpole.model.trace import Notice, Trace
 from longpole.model.units import duration, share
 
@@ -22,12 +23,19 @@ _MOST = 2 / 3
 
 
 def verdict(trace: Trace, route: Route, rows: list[PathRow], warnings: list[Notice]) -> str | None:
+    labels = path_labels(trace)
+    unwatched = np.isin(route.label, [Delay.PAUSED.index(trace), Delay.OUTSIDE.index(trace)])
+    route, rows = (
+        route.take(~unwatched),
+        [row for row in rows if row.path_ns and row.name not in NO_WORK],
+    )
     if not rows or any(warning.code in UNDERMINING for warning in warnings):
         return None
     total = int(route.duration.sum())
     sentences = [
         *_host_or_device(trace, route, total),
         _largest(trace, route, rows[0], total),
+        *_contention(route, labels, total),
         *_biggest_total_is_elsewhere(trace, route, total),
     ]
     return " ".join(sentences)
@@ -41,6 +49,13 @@ def _largest(trace: Trace, route: Route, top: PathRow, total: int) -> str:
     if top.name == Delay.HOST.value[1]:
         return f"The long pole is {name}: {amount}{_longest_gap(trace, route)}."
     return f"The long pole is {name}: {amount}."
+
+
+def _contention(route: Route, labels: list[Label], total: int) -> Iterator[str]:
+    behind = sum_by(route.blocks[route.blocks >= 0], route.duration[route.blocks >= 0], len(labels))
+    for label in np.flatnonzero(behind > _DOMINANT * total).tolist():
+        what = "the GIL" if labels[label].name == events.GIL_WAIT else "a lock"
+        yield f"For {share(behind[label], total)} of the path, one thread held {what} and another waited."
 
 
 def _longest_gap(trace: Trace, route: Route) -> str:
@@ -75,6 +90,8 @@ def _host_or_device(trace: Trace, route: Route, total: int) -> Iterator[str]:
         yield f"Host set-up sets the run time: {share(set_up, total)} of it comes before any device work."
     else:
         yield f"The host sets the run time: its work is {host} of the path."
+    if total < end - start:
+        return
     kernels = work.take(trace.label_kind[work.label] == Kind.KERNEL)
     summed = (kernels.end.clip(max=end) - kernels.start.clip(min=start)).sum(dtype=float)
     yield f"All kernels together take {duration(summed)}, {share(summed, total)} of the run."
@@ -82,11 +99,11 @@ def _host_or_device(trace: Trace, route: Route, total: int) -> Iterator[str]:
 
 def _biggest_total_is_elsewhere(trace: Trace, route: Route, total: int) -> Iterator[str]:
     """What an ordinary profile would put first, if that is mostly off the path."""
-    has_waits = all(process.format == "longpole" for process in trace.processes)
+    has_waits = has_recorded_waits(trace).all()
     if not has_waits or route.start[0] != trace.start_ns or not len(trace.spans):
         return
     own = sum_by(trace.spans.label, trace.spans.self_ns, len(trace.labels))
-    own[trace.labels_where(lambda label: label.category == events.WAIT)] = 0
+    own[trace.labels_where(is_waiting)] = 0
     biggest = int(np.argmax(own))
     on_path = int(route.duration[route.label == biggest].sum())
     if own[biggest] > total / 2 and on_path < own[biggest] / 4:

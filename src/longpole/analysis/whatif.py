@@ -16,17 +16,15 @@ from longpole.analysis.health import health
 from longpole.analysis.names import matching
 from longpole.analysis.path_rows import PathRow, path_rows
 from longpole.analysis.route import Route
-from longpole.analysis.timeline import Delay, Pace, path_labels
+from longpole.analysis.timeline import NO_WORK, Pace, is_waiting, path_labels
 from longpole.errors import Error
-from longpole.model import events
 from longpole.model.columns import F64, I64, Bool, pick, run_starts
-from longpole.model.events import DETACHED, Kind
+from longpole.model.events import SUSPENDED, Kind
 from longpole.model.trace import Notice, Trace
 from longpole.native import loops
 
 _SLOWEST = 1e-4
 _CANDIDATES = 12
-_NO_WORK = Delay.BEFORE.value[1], Delay.AFTER.value[1]
 
 
 @dataclass(frozen=True)
@@ -70,9 +68,17 @@ def whatif(trace: Trace, speedups: Mapping[str, float] | None = None) -> Predict
         targets=[] if changes else _targets(replay, path_rows(trace, measured)),
         warnings=health(trace)
         + replay.found.warnings
-        + caveats(trace, measured)
+        + _caveats(trace, measured, route)
         + replay.reordering(changes),
     )
+
+
+def _caveats(trace: Trace, measured: Route, predicted: Route) -> list[Notice]:
+    """The new path may rest on guesses that the measured one did not."""
+    found = {
+        notice.code: notice for route in (predicted, measured) for notice in caveats(trace, route)
+    }
+    return list(found.values())
 
 
 def _chosen(trace: Trace, name: str) -> Bool:
@@ -98,7 +104,7 @@ class _Replay:
         self.trace, self.found = trace, dependencies(trace)
         graph, timeline = self.found.graph, self.found.timeline
         self.measured_ns = int(graph.time[graph.end] - graph.time[0])
-        is_wait = trace.labels_where(lambda label: label.category == events.WAIT)
+        is_wait = trace.labels_where(is_waiting)
         self._is_wait = pick(is_wait[trace.spans.label], timeline.span, False)
         self._own_label = pick(trace.spans.label, timeline.span)
 
@@ -150,9 +156,7 @@ class _Replay:
         scales = np.ones(len(timeline.track))
         for chosen, scale in changes:
             rows = chosen[spans.label] & ~self.trace.track_is_device[spans.track]
-            rows &= (spans.flags & DETACHED == 0) | (
-                self.trace.label_kind[spans.label] == Kind.MARKER
-            )
+            rows &= spans.flags & SUSPENDED == 0  # Its fragments stand for it.
             inside = timeline.covered_by(spans.track[rows], spans.start[rows], spans.end[rows])
             named = chosen[timeline.label] | pick(chosen, self._own_label, False)
             scales[named | inside & ~self._is_wait] *= scale
@@ -164,7 +168,7 @@ class _Replay:
 def _targets(replay: _Replay, rows: list[PathRow]) -> list[Target]:
     """Replay the names with most time on the path, and the callers and markers that hold them."""
     labels = path_labels(replay.trace)
-    largest = [row for row in rows[:_CANDIDATES] if row.path_ns and row.name not in _NO_WORK]
+    largest = [row for row in rows[:_CANDIDATES] if row.path_ns and row.name not in NO_WORK]
     callers = {row.caller for row in largest}
     holders = [row for row in rows if row.name in callers or row.kind == str(Kind.MARKER)]
     holders = [row for row in holders if row.inclusive_ns < 0.99 * replay.measured_ns]

@@ -18,6 +18,7 @@ COMMANDS = {
     "whatif": "predict the run time with some work made faster, or rank what to speed up",
     "breakdown": "compute, communication, copies and idle time, per device and step",
     "chains": "the costliest call chains, as omnitrace's critical trace",
+    "config": "flags for building a program against longpole's ROCTx",
 }
 
 

@@ -41,10 +41,33 @@ def add_trace_arguments(parser: argparse.ArgumentParser, top: int = 20) -> None:
     )
 
 
+def add_range_arguments(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--marker",
+        metavar="NAME",
+        help="only the ranges with this name, and the work that they launch",
+    )
+    parser.add_argument(
+        "--step",
+        type=number_range,
+        metavar="N[-M]",
+        help="only these steps, or with --marker these of its ranges",
+    )
+
+
 def _count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a count. Use 0 or more.")
     return int(text)
+
+
+def number_range(text: str) -> tuple[int, int]:
+    first, _, last = text.partition("-")
+    if not first.isdecimal() or not (last or first).isdecimal() or int(last or first) < int(first):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a number or a range. Write it like 3 or 3-5."
+        )
+    return int(first), int(last or first)
 
 
 def load(options: argparse.Namespace) -> Trace:

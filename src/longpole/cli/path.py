@@ -27,12 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     part = parser.add_argument_group("part of the run")
     part.add_argument("--start", metavar="TIME", help="such as 1.5s, 25%% or a timestamp in ns")
     part.add_argument("--end", metavar="TIME")
-    part.add_argument(
-        "--marker", metavar="NAME", help="the ranges with this name, and the work that they launch"
-    )
-    part.add_argument(
-        "--step", type=int, metavar="N", help="one step, or with --marker one of its ranges"
-    )
+    common.add_range_arguments(part)
 
 
 def main(options: argparse.Namespace) -> int:

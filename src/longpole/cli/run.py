@@ -5,7 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from longpole.cli import complain
+from longpole.cli import complain, run_flags
 from longpole.errors import Error
 from longpole.recorder.launcher import Run, launch
 
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the folder to record into (default: longpole-DATE-TIME.rpdb)",
     )
     parser.add_argument("--force", action="store_true", help="replace a recording that is in DIR")
-    parser.add_argument("--exact", action="store_true", help="keep every call")
+    run_flags.add_arguments(parser)
     parser.add_argument(
         "command", nargs=argparse.REMAINDER, metavar="CMD", help="the program and its arguments"
     )
@@ -30,7 +30,7 @@ def main(options: argparse.Namespace) -> int:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise Error("no program to run. Name one: longpole run -- python your_script.py")
-    run = launch(command, options.output, options.force)
+    run = launch(command, options.output, run_flags.settings(options), options.force)
     # The status is the program's even if its recording fails: scripts act on it.
     try:
         _finish(run)
@@ -49,7 +49,7 @@ def _finish(run: Run) -> None:
     from longpole.analysis.path import critical_path
     from longpole.cli.path_text import show_path
     from longpole.cli.screen import Screen
-    from longpole.model.units import count
+    from longpole.model.units import count, duration
     from longpole.recorder.finish import finish
 
     trace = finish(run)
@@ -59,6 +59,8 @@ def _finish(run: Run) -> None:
     screen.say(
         f"longpole: recorded {count(len(trace.spans), 'span')} of {processes} in {run.folder}"
     )
+    overhead = sum(process.overhead_ns for process in trace.processes)
+    screen.say(f"Recording added about {duration(overhead)} to their run time.")
     screen.say()
     show_path(screen, critical_path(trace))
     screen.say()

@@ -57,6 +57,8 @@ def plain_file(path: Path) -> Iterator[Path]:
 @contextmanager
 def atomic_output(path: Path) -> Iterator[Path]:
     """A private scratch file that takes the name `path` once the block has filled it."""
+    if path.is_dir():
+        raise Error(f"cannot write {path}: it is a folder. Name a file.")
     scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         scratch.unlink(missing_ok=True)

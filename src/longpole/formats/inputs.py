@@ -12,7 +12,7 @@ from longpole.errors import Error
 from longpole.formats import call_chain
 from longpole.formats.chrome import reader as chrome
 from longpole.formats.files import open_input
-from longpole.formats.logs import layout
+from longpole.formats.logs import control, layout
 from longpole.formats.logs import reader as logs
 from longpole.formats.rocpd import package
 from longpole.formats.rocpd import reader as rocpd
@@ -48,6 +48,19 @@ def load(*sources: Source | Iterable[Source]) -> Trace:
     ]
     if not names:
         raise Error("no trace was given. Name a file, a folder or a recording.")
+    # After longpole.record(), a helper may replace a folder's logs by its package as we read them.
+    unfinished = [
+        Path(name, control.FOLDER) for name in names if Path(name, control.FOLDER).is_dir()
+    ]
+    try:
+        return _read(names)
+    except Error:
+        if all(logs.exists() for logs in unfinished):
+            raise
+        return _read(names)
+
+
+def _read(names: list[str]) -> Trace:
     files: dict[Path, tuple[Path, Format]] = {}
     for name in names:
         for path in _matches(name):
@@ -85,14 +98,14 @@ def _scan(folder: Path) -> Iterator[tuple[Path, Format]]:
     """The traces directly in a folder. Other files are none of our business."""
     # Logs without an index are a recording whose launcher died, perhaps halfway through
     # writing the databases. The logs are the whole of it.
-    if any((folder / logs.FOLDER).glob(f"*{layout.SUFFIX}")):
-        folder /= logs.FOLDER
+    if any((folder / control.FOLDER).glob(f"*{layout.SUFFIX}")):
+        folder /= control.FOLDER
     try:
         paths = sorted(folder.iterdir())
     except OSError as error:
         raise Error(f"{folder}: {error.strerror}. Check the folder's mode.") from None
     for path in paths:
-        visible = path.is_file() and not path.name.startswith(".")
+        visible = (path.suffix == layout.SUFFIX or path.is_file()) and not path.name.startswith(".")
         if visible and (format := _format_of(_head(path))):
             yield path, format
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +15,7 @@ from longpole.formats.files import open_input
 from longpole.model.builder import Builder
 
 T = TypeVar("T")
+_STRING_OR_NON_NUMBER = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|NaN|-?Infinity', re.DOTALL)
 
 
 def as_utf8(data: bytes) -> bytes:
@@ -23,6 +25,12 @@ def as_utf8(data: bytes) -> bytes:
     return data.removeprefix(codecs.BOM_UTF8)
 
 
+def _repair(match: re.Match[bytes]) -> bytes:
+    if not match[0].startswith(b'"'):
+        return b"null"
+    return re.sub(rb"[\x00-\x1f]", lambda control: b"\\u%04x" % control[0][0], match[0])
+
+
 def decode_file(path: Path, builder: Builder, format: str, decode: Callable[[bytes], T]) -> T:
     with open_input(path) as file:
         data = as_utf8(file.read())
@@ -30,7 +38,18 @@ def decode_file(path: Path, builder: Builder, format: str, decode: Callable[[byt
         builder.warn("invalid_text", f"{path}: bytes that are not UTF-8 are shown as \ufffd.")
         data = repaired
     try:
-        return decode(data)
+        try:
+            return decode(data)
+        except msgspec.DecodeError:
+            if (repaired := _STRING_OR_NON_NUMBER.sub(_repair, data)) == data:
+                raise
+            message = (
+                f"{path}: it holds raw control characters, NaN or Infinity, which JSON forbids."
+            )
+            builder.warn(
+                "invalid_text", f"{message} The characters are kept, and the numbers are null."
+            )
+            return decode(repaired)
     except msgspec.ValidationError as error:
         raise Error(f"{path}: not a valid {format} ({error}). Export it again.") from None
     except (msgspec.DecodeError, RecursionError) as error:

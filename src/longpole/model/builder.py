@@ -19,9 +19,10 @@ from longpole.model.events import (
     Instants,
     Kind,
     Label,
+    Samples,
     Spans,
 )
-from longpole.model.system import Process, Track
+from longpole.model.system import Process, Series, Track
 from longpole.model.trace import SPAN_DETAILS, Notice, Trace
 
 MAX_TIME = 2**62
@@ -37,6 +38,7 @@ class Builder:
     def __init__(self) -> None:
         self.processes: list[Process] = []
         self.tracks: list[Track] = []
+        self._series: list[Series] = []
         self.texts: list[str] = []
         self._track_ids: dict[tuple[int | None, ...], int] = {}
         self._labels: dict[Label, int] = {}
@@ -83,6 +85,10 @@ class Builder:
         self._instant_count += len(instants)
         return np.arange(self._instant_count - len(instants), self._instant_count)
 
+    def add_series(self, series: Series, time: ArrayLike, value: ArrayLike) -> None:
+        self._parts[Samples].append(Samples.of(series=len(self._series), time=time, value=value))
+        self._series.append(series)
+
     def add_details(self, details: Details) -> None:
         """Add rows to a side table of the spans."""
         self._parts[type(details)].append(details)
@@ -98,7 +104,7 @@ class Builder:
         track_process = np.array([track.process for track in self.tracks], np.int32)
         is_device = np.array([track.agent is not None for track in self.tracks], bool)
         kind = np.array([label.kind for label in self._labels], np.uint8)
-        spans, instants = self._on_one_clock(track_process)
+        spans, instants, samples = self._on_one_clock(track_process)
 
         # The sort is stable, so of two spans with equal times the one added first is the outer.
         span_order = np.lexsort((-spans.end, spans.start, spans.track))
@@ -118,6 +124,8 @@ class Builder:
             texts=self.texts,
             spans=spans,
             instants=instants.take(instant_order),
+            series=self._series,
+            samples=samples.take(np.lexsort((samples.time, samples.series))),
             instant_args=_renumber(Args.concat(self._instant_args), instant_row),
             **details,
             notices=self._notices,
@@ -153,9 +161,10 @@ class Builder:
         self.warn("negative_duration", message, self.tracks[track].process)
         return replace(spans, end=np.maximum(spans.start, spans.end))
 
-    def _on_one_clock(self, track_process: I32) -> tuple[Spans, Instants]:
+    def _on_one_clock(self, track_process: I32) -> tuple[Spans, Instants, Samples]:
         spans = Spans.concat(self._parts.pop(Spans, []))
         instants = Instants.concat(self._parts.pop(Instants, []))
+        samples = Samples.concat(self._parts.pop(Samples, []))
         offsets, notices = clocks.align(self.processes)
         self._notices += [(None, notice) for notice in notices]
         if any(offsets):
@@ -163,7 +172,10 @@ class Builder:
             spans.start[:] += shift[spans.track]
             spans.end[:] += shift[spans.track]
             instants.time[:] += shift[instants.track]
-        return spans, instants
+            samples.time[:] += np.array([offsets[s.process] for s in self._series], np.int64)[
+                samples.series
+            ]
+        return spans, instants, samples
 
     def _warn_if_disjoint(self, spans: Spans, track_process: I32) -> None:
         if len({process.source for process in self.processes}) < 2:

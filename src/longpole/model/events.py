@@ -9,7 +9,7 @@ import enum
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
-from longpole.model.columns import I32, I64, U8, Table
+from longpole.model.columns import F64, I32, I64, U8, Table
 
 
 class Kind(enum.IntEnum):
@@ -50,13 +50,27 @@ UNFINISHED = 1
 """Span flag: it never ended, and its end is where the recording stops."""
 DETACHED = 2
 """Span flag: a range that is not part of its thread's call stack, so nothing nests in it."""
+SUSPENDED = 4
+"""Span flag: a detached range that a coroutine held open. Its fragments have its self time."""
+FRAGMENT = 8
+"""Span flag: a stretch in which such a range was running. It is not another call of it."""
 
 # The categories that longpole's own probes write and its analyses understand.
 PYTHON = "python"
 PYTHON_C = "python_c"
+NATIVE = "native"
+PAUSED = "paused"
+"""A span that stands for time in which nothing was recorded."""
 MARKER = "MARKER_CORE_RANGE_API"
 WAIT = "wait"
 """A span in which a thread was blocked until a signal on the argument `object`, if it has one."""
+GIL_WAIT, PYTHON_LOCK_WAIT, MUTEX_WAIT, RWLOCK_WAIT = (
+    "GIL wait",
+    "lock wait",
+    "mutex wait",
+    "rwlock wait",
+)
+READ_WAIT, WRITE_WAIT, POLL_WAIT = "read wait", "write wait", "poll wait"
 TIMEOUT = "timeout"
 """The `object` of a wait that ended without a signal."""
 SYNC = "sync"
@@ -65,8 +79,9 @@ SIGNAL = "signal"
 RECEIVE = "receive"
 """The thread went on only because of the nth latest signal, with n in the argument `back`.
 
-If that is 0, it needed the latest signal of every thread. An object belongs to one process, unless
-its text starts with a slash: then it is the same for all the processes of a host.
+If that is 0, it needed the latest signal of every thread. On a pipe or a socket, signals and
+receives have the argument `bytes` instead, and pair up by their place in the stream. An object
+belongs to one process, unless its text starts with a slash: then it is the same for a whole host.
 """
 
 
@@ -84,7 +99,7 @@ class Spans(Table):
     parent: I32
     """The innermost span that wholly contains this one on a thread."""
     launch: I32
-    """For device work, the call that launched it."""
+    """For device work, the call or else the marker that launched it."""
     self_ns: I64
     """The time in which no span that started later was open."""
 
@@ -104,6 +119,15 @@ class Instants(Table):
     time: I64
     track: I32
     label: I32
+
+
+@dataclass(frozen=True, eq=False)
+class Samples(Table):
+    """The values of all series. Sorted by series, then time."""
+
+    series: I32
+    time: I64
+    value: F64
 
 
 @dataclass(frozen=True, eq=False)

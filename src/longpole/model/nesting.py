@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from longpole.model.columns import I32, I64, U8, Bool, group_rows, locate, pick, sum_by
-from longpole.model.events import DETACHED, Kind, Spans
+from longpole.model.events import DETACHED, SUSPENDED, Kind, Spans
 from longpole.native import loops
 
 
@@ -27,16 +27,20 @@ def nest(spans: Spans, track_is_device: Bool) -> Spans:
     owned = owner[:-1] >= 0
     self_ns = spans.end - spans.start
     self_ns[rows] = sum_by(owner[:-1][owned], np.diff(piece_start)[owned], len(rows))
+    self_ns[spans.flags & SUSPENDED != 0] = 0
     return replace(spans, parent=parent, self_ns=self_ns)
 
 
 def link_launches(spans: Spans, kind: U8, track_process: I32, track_is_device: Bool) -> Spans:
-    """Join device work to the call of the same process that has its correlation id."""
+    """Join device work to the call of the same process that has its correlation id.
+
+    Where rocprofv3 traces markers but no calls, that is the enclosing marker.
+    """
     correlated = spans.correlation != 0
     work = np.flatnonzero(correlated & track_is_device[spans.track])
     if not len(work):
         return spans
-    calls = np.flatnonzero(correlated & (kind[spans.label] == Kind.CALL))
+    calls = np.flatnonzero(correlated & (kind[spans.label] <= Kind.MARKER))
     both = np.concatenate([calls, work])
     _, key = group_rows(track_process[spans.track[both]], spans.correlation[both])
     launch = np.full(len(spans), -1, np.int32)

@@ -9,6 +9,8 @@ import enum
 import os.path
 from dataclasses import dataclass, field
 
+from longpole.model.events import Label
+
 
 @dataclass(frozen=True)
 class Host:
@@ -110,6 +112,10 @@ class Process:
     clock: Clock = Clock.UNKNOWN
     wall_offset: int | None = None
     """What to add to its times to get nanoseconds since 1970, where known."""
+    overhead_ns: int = 0
+    """An estimate of the time that recording it added, over all of its threads."""
+    throttled: dict[Label, str] = field(default_factory=dict)
+    """Functions that stopped being traced, each with its module."""
     agents: dict[int, Agent] = field(default_factory=dict)
     queues: dict[int, Queue] = field(default_factory=dict)
     streams: dict[int, Queue] = field(default_factory=dict)
@@ -129,6 +135,17 @@ class Process:
     def device_name(self, agent_id: int) -> str:
         agent = self.agents.get(agent_id)
         return f"{(agent and agent.type) or 'GPU'} {self.device_number(agent_id)}"
+
+
+@dataclass(frozen=True)
+class Series:
+    """Something that was sampled over time."""
+
+    process: int
+    name: str
+    units: str = ""
+    symbol: str = ""
+    category: str = ""
 
 
 @dataclass

@@ -33,9 +33,10 @@ from longpole.model.events import (
     Instants,
     Label,
     Origins,
+    Samples,
     Spans,
 )
-from longpole.model.system import Process, Track
+from longpole.model.system import Process, Series, Track
 
 D = TypeVar("D", bound=Details)
 
@@ -68,6 +69,8 @@ class Trace:
     texts: list[str]
     spans: Spans
     instants: Instants
+    series: list[Series]
+    samples: Samples
     span_args: Args
     instant_args: Args
     dispatches: Dispatches
@@ -112,17 +115,23 @@ class Trace:
     def by_process(self) -> Iterator[Trace]:
         """A trace of each process alone. Labels and texts stay shared."""
         count = len(self.processes)
+        series_process = np.array([series.process for series in self.series], np.int64)
         parts = zip(
             rows_by_group(self.track_process, count),
             rows_by_group(self.track_process[self.spans.track], count),
             rows_by_group(self.track_process[self.instants.track], count),
+            rows_by_group(series_process, count),
+            rows_by_group(series_process[self.samples.series], count),
             strict=True,
         )
-        for index, (tracks, spans, instants) in enumerate(parts):
+        for index, (tracks, spans, instants, series, rows) in enumerate(parts):
+            samples = self.samples.take(rows)
             yield replace(
                 self._keep(spans, instants, tracks),
                 processes=[self.processes[index]],
                 tracks=[replace(self.tracks[track], process=0) for track in tracks],
+                series=[replace(self.series[place], process=0) for place in series],
+                samples=replace(samples, series=_position(series, samples.series)),
                 notices=[
                     (None, notice) for about, notice in self.notices if about in (None, index)
                 ],

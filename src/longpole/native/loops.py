@@ -98,7 +98,7 @@ def longest_paths(source: I64, target: I64, weight: I64, initial: I64) -> tuple[
     return distance, via
 
 
-def walk_back(source: I64, via: I64, node: int) -> I64:
-    """Return the edges that lead to a node, last first."""
+def walk_back(source: I64, via: I64, node: int, last: int = 0) -> I64:
+    """Return the edges that lead to a node, last first, back to one from a node below `last`."""
     edges = np.empty(len(via), np.int64)
-    return edges[: _call("lp_walk_back", _i64(source), _i64(via), node, edges)]
+    return edges[: _call("lp_walk_back", _i64(source), _i64(via), node, last, edges)]

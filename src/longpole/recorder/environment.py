@@ -33,14 +33,16 @@ def inherited() -> dict[str, str]:
 
 
 def for_target(environment: dict[str, str], logs: Path) -> dict[str, str]:
-    library, boot = built_file("liblongpole.so"), Path(__file__).with_name("boot")
+    library, boot = built_file("liblongpole-preload.so"), Path(__file__).with_name("boot")
+    roctx = built_file("roctx")
     if ":" in f"{library}{boot}":
         raise Error(f"{library}: a path with a colon cannot be preloaded. Install it elsewhere.")
-    added = {"PYTHONPATH": str(boot), "LD_PRELOAD": str(library)}
+    added = {"PYTHONPATH": str(boot), "LD_PRELOAD": str(library), "LD_LIBRARY_PATH": str(roctx)}
     if " " in str(library):  # The loader splits LD_PRELOAD at spaces, but not its search path.
-        added |= {"LD_PRELOAD": library.name, "LD_LIBRARY_PATH": str(library.parent)}
+        added |= {"LD_PRELOAD": library.name, "LD_LIBRARY_PATH": f"{roctx}:{library.parent}"}
     return (
-        environment
+        {"NVTX_INJECTION64_PATH": str(library)}
+        | environment
         | {name: _join(path, environment.get(name), ":") for name, path in added.items()}
         | {
             "LONGPOLE_LOGS": str(logs.resolve()),

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import shutil
 import signal
 import time
 from pathlib import Path
 
 from longpole.errors import Error
-from longpole.formats.logs import layout, reader
+from longpole.formats.logs import control, layout, losses, reader
 from longpole.formats.rocpd.writer import write_package
 from longpole.model.builder import Builder
 from longpole.model.system import Ending
 from longpole.model.trace import Trace
 from longpole.recorder import environment
-from longpole.recorder.launcher import LOGS, Run
+from longpole.recorder.launcher import Run
+from longpole.recorder.sampler import logged_pids
 
 _GRACE_SECONDS = 0.3
 """Helpers such as multiprocessing's resource tracker end a moment after their parent."""
@@ -22,33 +25,47 @@ _GRACE_SECONDS = 0.3
 
 def finish(run: Run) -> Trace:
     """The logs are deleted only once the package is safely on disk."""
-    logs = run.folder / LOGS
+    logs = run.folder / control.FOLDER
     if not logs.is_dir():
         raise Error(
             f"{logs} was deleted while the program ran, and the recording with it. "
             "Choose a folder with -o that the program leaves alone."
         )
-    running = _still_running(logs)
+    running = _still_running(logged_pids(logs) - {run.outcome.pid})
     paths = sorted(logs.glob(f"*{layout.SUFFIX}"))
     builder = Builder()
     reader.read(paths, builder, ends={run.outcome.pid: run.outcome.end_ns})
     if not builder.processes:
         shutil.rmtree(logs)
-        raise Error(
-            f"nothing was recorded from {run.command[0]}. A static or set-user-ID program cannot "
-            "load the probes, and a full disk has no room for their logs."
-        )
+        raise Error(f"nothing was recorded: {_why_not(run)}")
     _add_launch_facts(builder, run, running)
     trace = builder.build()
     try:
         write_package(trace, run.folder)
     except Error as error:
         raise Error(f"{error} The logs are kept, and every command opens {run.folder}.") from None
-    shutil.rmtree(logs, ignore_errors=True)
+    # The rename is one step, so a reader sees all of the logs or none.
+    with contextlib.suppress(OSError):
+        shutil.rmtree(logs.rename(run.folder / f".{control.FOLDER}-{os.getpid()}"))
     return trace
 
 
+def _why_not(run: Run) -> str:
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    path = shutil.which(run.program, path=run.environment.get("PATH")) or run.program
+    with contextlib.suppress(OSError, ELFError), open(path, "rb") as file:
+        if not any(ELFFile(file).iter_segments("PT_INTERP")):
+            return (
+                f"{path} is statically linked, so it cannot load the probes. Link it dynamically."
+            )
+    return f"{path} left no log. {losses.UNRECORDABLE} The disk needs room for it, too."
+
+
 def _add_launch_facts(builder: Builder, run: Run, running: set[int]) -> None:
+    if all(process.pid != run.outcome.pid for process in builder.processes):
+        builder.warn("not_recorded", f"Only its descendants were recorded: {_why_not(run)}")
     for index, process in enumerate(builder.processes):
         process.source = str(run.folder)
         process.command = environment.redact(process.command or "", run.environment)
@@ -64,8 +81,7 @@ def _add_launch_facts(builder: Builder, run: Run, running: set[int]) -> None:
             builder.warn("still_running", message, index)
 
 
-def _still_running(logs: Path) -> set[int]:
-    pids = {int(path.name.partition("-")[0]) for path in logs.glob(f"[0-9]*-*{layout.SUFFIX}")}
+def _still_running(pids: set[int]) -> set[int]:
     deadline = time.monotonic() + _GRACE_SECONDS
     while (pids := set(filter(_is_alive, pids))) and time.monotonic() < deadline:
         time.sleep(0.01)

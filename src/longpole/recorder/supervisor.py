@@ -37,15 +37,20 @@ class Outcome:
         return self.code if self.code >= 0 else 128 - self.code
 
 
-def run(command: list[str], environment: dict[str, str], on_start: Callable[[], None]) -> Outcome:
-    """Run a command with our descriptors, in our process group, and pass signals on to it."""
+def run(
+    command: list[str], environment: dict[str, str], on_start: Callable[[int], Callable[[], float]]
+) -> Outcome:
+    """Run a command with our descriptors, in our process group, and pass signals on to it.
+
+    `on_start` gets its pid, and returns a chore that says in how many seconds to call it again.
+    """
     watched = _PASSED_ON | {signal.SIGCHLD}
     with _blocked(watched) as mask, _Witness() as witness:
         target = _spawn(command, environment, mask)
-        on_start()
+        chore = on_start(target.pid)
         while True:
             # The timeout covers a SIGCHLD that went to some library's thread instead of ours.
-            received = signal.sigtimedwait(watched, 0.2)
+            received = signal.sigtimedwait(watched, min(chore(), 0.2))
             if (code := target.poll()) is not None:
                 return Outcome(target.pid, code, time.clock_gettime_ns(time.CLOCK_BOOTTIME))
             if received and received.si_signo in _PASSED_ON and not witness.got(received.si_signo):

@@ -13,7 +13,7 @@ from longpole.analysis.dependencies.streams import Streams
 from longpole.analysis.graph import Graph, GraphBuilder
 from longpole.analysis.timeline import Timeline, path_labels
 from longpole.errors import Error
-from longpole.model.columns import Bool
+from longpole.model.columns import I32, Bool
 from longpole.model.events import Kind
 from longpole.model.trace import Notice, Trace
 
@@ -23,6 +23,7 @@ class Dependencies:
     timeline: Timeline
     graph: Graph
     warnings: list[Notice]
+    span_label: I32
     is_launch: Bool
     """By label."""
     is_stream: Bool
@@ -51,4 +52,6 @@ def _derive(trace: Trace) -> Dependencies:
     autograd.add(graph, runtime, timeline)
     end = lifetimes.add(graph, runtime)
     is_launch = np.array([label.kind is Kind.LAUNCH for label in path_labels(trace)])
-    return Dependencies(timeline, graph.build(end), warnings, is_launch, trace.track_is_device)
+    return Dependencies(
+        timeline, graph.build(end), warnings, trace.spans.label, is_launch, trace.track_is_device
+    )

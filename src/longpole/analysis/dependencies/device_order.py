@@ -54,6 +54,7 @@ def add(graph: GraphBuilder, streams: Streams) -> Device:
     hand_over = _usual(runtime, ready > launch + latency, work.start - ready)
     expected = np.maximum(launch + latency, ready + hand_over)
     needs = Needs.concat([needs, _needs_by_timing(runtime, expected, latency)])
+    ready = _ready_times(runtime, needs)
 
     # With no launch on record, a long gap is more likely the host's doing than the device's.
     stream_gap = work.start - pick(work.end, runtime.predecessor(), 0)
@@ -120,6 +121,7 @@ def _needs_by_timing(runtime: Runtime, expected: I64, latency: I64) -> Needs:
     """Work that started late, just as another stream's ended, presumably waited for that.
 
     This finds events that the trace does not identify, and streams that share a hardware queue.
+    Where no launch at all is recorded, the last work to end is the best guess after any pause.
     """
     work = runtime.work
     late = np.flatnonzero(work.start > expected + np.maximum(2 * latency, _HAND_OVER_NS))
@@ -127,7 +129,8 @@ def _needs_by_timing(runtime: Runtime, expected: I64, latency: I64) -> Needs:
     late, other = late[other >= 0], other[other >= 0]
     fits = (
         (work.track[other] != work.track[late])
-        & (work.start[late] - work.end[other] <= _HAND_OVER_NS)
+        & (work.end[other] > expected[late])
+        & ((work.start[late] - work.end[other] <= _HAND_OVER_NS) | (work.call < 0).all())
         & ((work.queued[other] <= work.queued[late]) | (work.call[late] < 0))
     )
     return Needs.of(who=late[fits], work=other[fits], evidence=Evidence.INFERRED)

@@ -18,10 +18,24 @@ from longpole.analysis.dependencies.runtime import TOLERANCE_NS, skew_notice
 from longpole.analysis.dependencies.streams import Demands, Needs, Streams
 from longpole.analysis.graph import Evidence, GraphBuilder
 from longpole.analysis.timeline import Delay
-from longpole.model.columns import I64, NULL, Bool, group_rows, join, max_by, pick, run_starts
+from longpole.model.columns import (
+    I64,
+    NULL,
+    Bool,
+    expand_ranges,
+    group_rows,
+    join,
+    last_before,
+    max_by,
+    pick,
+    run_starts,
+)
 from longpole.model.trace import Notice
 from longpole.model.units import count, duration
+from longpole.native import loops
 
+_LOOP_BODY_NS = 200_000
+"""A loop that does more than this between its queries is working, not waiting."""
 _FULL_QUEUE = 256
 """Launch queues hold about a thousand entries. With fewer than this in one, it is not full."""
 
@@ -82,6 +96,7 @@ class _HostWaits:
         )
         caller = pick(self.spans.label, self.spans.parent[calls])
         begins = run_starts(self.spans.track[calls], self.spans.label[calls], subject, caller)
+        begins |= self._work_before(calls) > _LOOP_BODY_NS
         is_poll = np.isin(self.runtime.role[calls], rules.POLLING)
         first, last = (
             np.flatnonzero(begins & is_poll),
@@ -98,10 +113,8 @@ class _HostWaits:
         track = self.spans.track[calls[first]]
         in_framework = self.graph.trace.labels_where(lambda label: label.category == "cpu_op")
         in_framework &= ~self.graph.trace.labels_where(rules.is_autograd)
-        always_waits = ~np.isin(track, track[~succeeded]) & ~pick(
-            in_framework, caller[first], False
-        )
-        needs = needs.take((is_loop | always_waits & (last == first))[needs.who])
+        is_wait = is_loop | (last == first) & ~np.isin(track, track[~succeeded])
+        needs = needs.take((is_wait & ~pick(in_framework, caller[first], False))[needs.who])
         self._wait(calls[first], start, end, _as(Evidence.INFERRED, needs), WAIT)
 
     def add_blocking_copies(self) -> None:
@@ -126,6 +139,11 @@ class _HostWaits:
                 replace(across, who=call),
             ]
         )
+        # Where queues stand in for streams, any of them may hold the stream's earlier work.
+        is_queue = np.array([track.queue is not None for track in runtime.trace.tracks], bool)
+        other = self._ended_during(calls, start, launch)
+        other[~pick(is_queue, pick(work.track, other), False)] = -1
+        before = Needs.concat([before, Needs.of(who=who, work=other, evidence=Evidence.INFERRED)])
         self._wait(calls, start, launch, before.take(before.work >= 0), DRAIN)
         self._wait(calls, launch, end, Needs.of(who=who, work=last, evidence=evidence), WAIT)
 
@@ -146,6 +164,16 @@ class _HostWaits:
             who=np.flatnonzero(stalled), work=freed[stalled], evidence=Evidence.INFERRED
         )
         self._wait(calls, start, end, needs, DRAIN)
+
+    def _work_before(self, calls: I64) -> I64:
+        """The traced time between each call and the one before it, sleeping aside."""
+        sleeps = self.graph.trace.labels_where(
+            lambda label: "sleep" in label.name or "yield" in label.name
+        )
+        so_far = np.cumsum(
+            self.spans.self_ns * ~sleeps[self.spans.label] * (self.runtime.role == Role.NOT_RUNTIME)
+        )
+        return np.diff(so_far[calls], prepend=0)
 
     def _wait(self, calls: I64, start: I64, end: I64, needs: Needs, step: int) -> None:
         rows, who = np.unique(needs.who, return_inverse=True)
@@ -220,19 +248,46 @@ class _HostWaits:
             NULL,
         )
         guess = np.where(is_only, only, pick(agents, self._likely_stream(calls, start, end), NULL))
-        _, key = group_rows(
-            np.concatenate([self.runtime.process_of(calls), trace.track_process[streams]]),
-            np.concatenate([np.where(is_known, agent, guess), agents[streams]]),
+        who, stream = self._streams_in_use(
+            calls, np.where(is_known, agent, guess), agents[self.work.track]
         )
-        who, stream = join(key[: len(calls)], key[len(calls) :])
         evidence = np.where(is_known | is_only, Evidence.IMPLIED, Evidence.INFERRED)
         return Demands.of(
-            who=who,
-            stream=streams[stream],
-            time=start[who],
-            deadline=end[who],
-            evidence=evidence[who],
+            who=who, stream=stream, time=start[who], deadline=end[who], evidence=evidence[who]
         )
+
+    def _streams_in_use(self, calls: I64, agent: I64, work_agent: I64) -> tuple[I64, I64]:
+        """For each call, the streams of its device that got work since its thread last drained that.
+
+        Pairing every call with every stream would be quadratic where each request has a stream.
+        """
+        work, start, end = self.work, self.spans.start[calls], self.spans.end[calls]
+        process = np.concatenate(
+            [self.runtime.process_of(calls), self.graph.trace.track_process[work.track]]
+        )
+        device, work_device = np.split(
+            group_rows(process, np.concatenate([agent, work_agent]))[1], [len(calls)]
+        )
+        known_by = np.where(work.call >= 0, work.queued, work.start)
+        order = np.lexsort((known_by, work_device))
+
+        def last_by(rows: I64, time: I64) -> I64:
+            return loops.find_last(work_device[order], known_by[order], device[rows], time)
+
+        every = np.arange(len(calls))
+        drained_at = pick(
+            loops.running_max(work_device[order], work.end[order]), last_by(every, start - 1), NULL
+        )
+        rows = np.flatnonzero(
+            (drained_at <= end + TOLERANCE_NS) | (self.runtime.role[calls] == Role.WAITS_FOR_DEVICE)
+        )
+        _, waiter = group_rows(self.spans.track[calls[rows]], device[rows])
+        since = pick(start[rows], last_before(waiter, rows, waiter, rows - 1), NULL + 1)
+        before = last_by(rows, since - 1)
+        first = np.where(before >= 0, before + 1, np.searchsorted(work_device[order], device[rows]))
+        who, place = expand_ranges(first, last_by(rows, end[rows]) + 1)
+        firsts, _ = group_rows(who, work.track[order[place]])
+        return rows[who[firsts]], work.track[order[place[firsts]]].astype(np.int64)
 
     def _count_per_process(self, calls: I64, tracks: I64) -> I64:
         trace = self.graph.trace

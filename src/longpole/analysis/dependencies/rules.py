@@ -83,6 +83,8 @@ def role_of(label: Label) -> Role:
         return Role.NOT_RUNTIME
     if match := _NAME.fullmatch(label.name):
         return next((r for name, r in _RULES.items() if re.fullmatch(name, match[1])), Role.OTHER)
+    if label.name.startswith(("hsa_signal_wait", "hsa_amd_signal_wait")):
+        return Role.WAITS_FOR_EVENT
     return Role.OTHER if label.name.startswith("hsa_") else Role.NOT_RUNTIME
 
 

@@ -21,6 +21,7 @@ from longpole.model.columns import (
     pick,
     run_starts,
 )
+from longpole.model.events import Kind
 from longpole.model.trace import Notice, Trace
 from longpole.native import loops
 
@@ -135,6 +136,11 @@ class Runtime:
         span = np.flatnonzero(self.trace.track_is_device[self.spans.track])
         track = self.spans.track[span]
         start, end = serial_times(self.trace, span)
-        call = self._outermost(self.spans.launch[span].astype(np.int64))
+        launch = self.spans.launch[span].astype(np.int64)
+        # A marker says on whose behalf the work ran, but not when it was launched.
+        is_call = (
+            pick(self.trace.label_kind, pick(self.spans.label, launch), Kind.CALL) == Kind.CALL
+        )
+        call = self._outermost(np.where(is_call, launch, -1))
         queued = loops.running_max(track, pick(self.spans.start, call, NULL + 1))
         return Work(span, track, start, end, call, queued)

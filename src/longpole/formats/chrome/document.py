@@ -12,7 +12,7 @@ import msgspec
 from longpole.formats.json_text import decode_file
 from longpole.model.builder import MAX_TIME, Builder
 
-Id = int | str
+Id = int | float | str | None
 
 
 class Event(msgspec.Struct, gc=False):
@@ -24,7 +24,9 @@ class Event(msgspec.Struct, gc=False):
     # Microseconds since 1970 with three decimals have more digits than a float holds.
     ts: Decimal | None = None
     dur: Decimal | None = None
-    id: Id | None = None
+    id: Id = None
+    id2: dict[str, Id] | None = None
+    scope: Id = None
     args: msgspec.Raw = msgspec.Raw(b"{}")
 
     def arguments(self) -> dict[str, Any]:

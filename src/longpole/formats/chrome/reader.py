@@ -13,6 +13,7 @@ from longpole.formats.json_text import as_utf8
 from longpole.model.builder import MAX_TIME, Builder
 from longpole.model.columns import NULL
 from longpole.model.events import DETACHED, UNFINISHED, Args, Copies, Dispatches, Kind
+from longpole.model.system import Series
 
 # Capitalised categories are those of PyTorch 1.
 _DEVICE_KINDS = {
@@ -28,7 +29,7 @@ _SYNC_ARGS = {
     "wait_on_cuda_event_record_corr_id": "event_record",
 }
 _WINDOW_MARKS = "Iteration Start: ", "Record Window End"
-_TIMED_PHASES = {"X", "B", "E", "b", "e", "i", "I", "n"}
+_TIMED_PHASES = {"X", "B", "E", "b", "e", "i", "I", "n", "C"}
 # Metadata is read elsewhere, and flow arrows only repeat the correlation ids.
 _SILENT_PHASES = {"M", "s", "t", "f", ""}
 
@@ -43,8 +44,14 @@ def recognises(head: bytes) -> bool:
 
 
 def read(paths: list[Path], builder: Builder) -> None:
+    seen: dict[object, Path] = {}
     for path in paths:
-        _File(path, builder).read()
+        file = _File(path, builder)
+        if seen.setdefault(file.identity(), path) == path:
+            file.read()
+        else:
+            message = f"{path} repeats the trace in {seen[file.identity()]}. It counts once."
+            builder.warn("duplicate_recording", message)
 
 
 class _File:
@@ -57,10 +64,24 @@ class _File:
         self.device: list[tuple[Event, int, int, int]] = []
         self.halves: list[tuple[Event, int]] = []
         self.instants: list[tuple[Event, int]] = []
+        self.counters: list[tuple[Event, int]] = []
         self.syncs: dict[int, dict[str, Any]] = {}
         self.launchers: dict[int, Event] = {}
         self.last_time = -MAX_TIME
         self.profiler_stop: int | None = None
+
+    def identity(self) -> object:
+        events = self.document.trace_events
+        samples = tuple(
+            (e.pid, e.name, str(e.ts), str(e.dur)) for e in events[:: len(events) // 1000 + 1]
+        )
+        return (
+            len(events),
+            self.base,
+            str(self.document.distributed_info),
+            self.document.host_name,
+            samples,
+        )
 
     def read(self) -> None:
         for event in self.document.trace_events:
@@ -71,6 +92,7 @@ class _File:
         self._add_host_spans(tracks)
         self._add_device_spans(tracks)
         self._add_instants(tracks)
+        self._add_counters(tracks)
         for reason, count in self.skipped.items():
             self.builder.warn("skipped_events", f"{self.path}: skipped {count:,} {reason}.")
 
@@ -87,6 +109,8 @@ class _File:
         self.last_time = max(self.last_time, end)
         if event.ph == "X":
             self._sort_out_span(event, start, end, 0)
+        elif event.ph == "C":
+            self.counters.append((event, start))
         elif event.ph in "BEbe":
             self.halves.append((event, start))
         elif not str(event.name).startswith(_WINDOW_MARKS):
@@ -102,25 +126,27 @@ class _File:
             self.syncs[_number(arguments.get("correlation"), 0)] = arguments
         elif event.cat == "Trace" and event.pid == "Spans":
             self.profiler_stop = end
+        elif event.cat == "overhead" and self.document.is_kineto:
+            self.skipped["events of the profiler's own overhead, which are on no thread"] += 1
         elif event.cat != "gpu_user_annotation":  # Kineto derives these from the host's ranges.
             self.host.append((event, start, end, flags))
 
     def _pair_halves(self) -> None:
         """Join begin and end events: by stack on a thread, and by id if they are asynchronous."""
-        stacks: dict[tuple[Id | None, ...], list[list[Any]]] = defaultdict(list)
+        stacks: dict[object, list[list[Any]]] = defaultdict(list)
         spans: list[list[Any]] = []
         for event, time in sorted(self.halves, key=lambda half: half[1]):
             on_thread = event.ph in "BE"
-            stack = stacks[
-                (event.pid, event.tid) if on_thread else (event.pid, event.cat, event.id)
-            ]
+            stack = stacks[(event.pid, event.tid) if on_thread else _async_key(event)]
             if event.ph in "Bb":
                 spans.append(
                     [event, time, self.last_time, UNFINISHED | (0 if on_thread else DETACHED)]
                 )
                 stack.append(spans[-1])
             elif stack:
-                span = stack.pop()
+                # Asynchronous ranges that share an id need not nest, so the name chooses among them.
+                named = (i for i in reversed(range(len(stack))) if stack[i][0].name == event.name)
+                span = stack.pop(-1 if on_thread else next(named, -1))
                 span[2:] = time, span[3] & ~UNFINISHED
             else:
                 self.skipped["end events that nothing began"] += 1
@@ -212,10 +238,26 @@ class _File:
         ]
         self.builder.add_instants(**_columns(["time", "track", "label"], rows))
 
+    def _add_counters(self, tracks: Tracks) -> None:
+        series = defaultdict(list)
+        for event, time in self.counters:
+            for key, value in event.arguments().items():
+                if isinstance(value, int | float):
+                    series[event.pid, f"{event.name} {key}", event.cat or ""].append((time, value))
+        for (pid, name, category), points in series.items():
+            self.builder.add_series(
+                Series(tracks.process(pid), name, category=category), *zip(*points, strict=True)
+            )
+
     def _label(self, kind: Kind, event: Event) -> int:
         return self.builder.label(
             kind, event.cat or "", "" if event.name is None else str(event.name)
         )
+
+
+def _async_key(event: Event) -> object:
+    ids = event.id2 or {"local": event.id}
+    return None if "global" in ids else event.pid, event.cat, event.scope, *ids.values()
 
 
 def _columns(names: list[str], rows: list[Any]) -> dict[str, list[int]]:
@@ -227,7 +269,9 @@ def _bounded(time: int) -> int:
 
 
 def _number(value: object, missing: int) -> int:
-    return value if isinstance(value, int) and abs(value) < 2**63 else missing
+    if isinstance(value, str) and value.isdecimal() and len(value) < 19:
+        return int(value)
+    return int(value) if isinstance(value, int | float) and abs(value) < 2**63 else missing
 
 
 def _id(value: object, missing: Id) -> Id:

@@ -50,8 +50,8 @@ class Tracks:
 
     def number(self, id: Id) -> int:
         """An id as a number. Names get negative ones, which no system hands out."""
-        if isinstance(id, int) and abs(id) < 2**63:
-            return id
+        if isinstance(id, int | float) and abs(id) < 2**63:
+            return int(id)
         last_word = str(id).removeprefix("stream ")
         if last_word.isdecimal() and len(last_word) < 19:
             return int(last_word)

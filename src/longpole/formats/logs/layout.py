@@ -11,18 +11,55 @@ from typing import NamedTuple
 import numpy as np
 
 from longpole.errors import Error
-from longpole.formats.files import open_input
+from longpole.model import events
 from longpole.model.columns import I64, U8, Ints
 
 MAGIC = b"\x89LPLOG\r\n"
 VERSION = 1
 SUFFIX = ".lplog"
-TIMED_OUT = 0
-WAIT_NAMES = ["sem_wait", "pthread_join"]
-SPACES = ["", "thread-start:", "thread-end:", "/process-start:", "/process-end:"]
+OVER_BUDGET = -1
+FREE_KEY, OBJECT_KEY = 1 << 30, 1 << 31
+DID_NOT_BLOCK = 1
+NO_OBJECT = {0: events.TIMEOUT, DID_NOT_BLOCK: "none", 2: "unknown"}
+WAIT_NAMES = [
+    "semaphore wait",
+    events.PYTHON_LOCK_WAIT,
+    events.GIL_WAIT,
+    events.MUTEX_WAIT,
+    events.RWLOCK_WAIT,
+    "condition wait",
+    "barrier wait",
+    "futex wait",
+    "thread join",
+    "process wait",
+    events.READ_WAIT,
+    events.WRITE_WAIT,
+    events.POLL_WAIT,
+    "accept wait",
+]
+SPACES = [
+    "",
+    "thread-start:",
+    "thread-end:",
+    "/process-start:",
+    "/process-end:",
+    "/kill:",
+    "/any-child:",
+    "/semaphore:",
+    "/pipe:",
+    "/socket:",
+]
 """How an object's text starts. One that starts with a slash is the same for a whole host."""
+ROCTX_CALLS = {
+    6: "roctxProfilerPause",
+    7: "roctxProfilerResume",
+    8: "roctxNameOsThread",
+    9: "roctxNameHsaAgent",
+    10: "roctxNameHipDevice",
+    11: "roctxNameHipStream",
+}
 
-_HEADER = struct.Struct("<8sIIiiiiqqqqqqq40x")
+_HEADER = struct.Struct("<8sIIiiiiqqqqqqqq32x")
 _SLOT = 16
 _DATA_BYTES = 15
 _DATA_COLUMNS = [*range(8), *range(9, 16)]
@@ -35,14 +72,25 @@ class Record(enum.IntEnum):
     THREAD_NAME = enum.auto()
     NAME = enum.auto()
     ENTER = enum.auto()
+    ENTER_UNSEEN = enum.auto()
     EXIT = enum.auto()
+    THROTTLED = enum.auto()
     MARK = enum.auto()
     BEGIN = enum.auto()
+    BEGIN_UNSEEN = enum.auto()
     END = enum.auto()
+    SUSPEND = enum.auto()
+    RESUME = enum.auto()
+    STRAY_END = enum.auto()
+    ROCTX_CALL = enum.auto()
+    GATE = enum.auto()
     WAIT = enum.auto()
     WOKEN = enum.auto()
     SIGNAL = enum.auto()
     RECEIVE = enum.auto()
+    WROTE = enum.auto()
+    READ = enum.auto()
+    CONNECTED = enum.auto()
 
 
 class Header(NamedTuple):
@@ -60,11 +108,11 @@ class Header(NamedTuple):
     dropped_other: int
     dropped_calls: int
     dropped_markers: int
+    ignored: int
 
 
 @dataclass
 class Log:
-    path: Path
     header: Header
     slots: U8
     type: U8
@@ -77,8 +125,8 @@ class Log:
         wanted[list(types)] = True
         return np.flatnonzero(wanted[self.type])
 
-    def signals_in(self, space: str) -> I64:
-        rows = self.rows(Record.SIGNAL)
+    def objects_in(self, space: str, record: Record = Record.SIGNAL) -> I64:
+        rows = self.rows(record)
         return np.asarray(rows[self.payload[rows] >> 48 == SPACES.index(space)])
 
     def keys(self, rows: Ints) -> I64:
@@ -118,10 +166,8 @@ def decode(text: bytes) -> str:
     return text.decode(errors="replace")
 
 
-def read_log(path: Path) -> Log | None:
+def parse(path: Path, data: bytes) -> Log | None:
     """None for a file whose thread was killed before it had written the header."""
-    with open_input(path) as file:
-        data = file.read()
     if len(data) < _HEADER.size or not data.startswith(MAGIC):
         return None
     header = Header(*_HEADER.unpack_from(data))
@@ -133,7 +179,7 @@ def read_log(path: Path) -> Log | None:
     slots = np.frombuffer(data, np.uint8, count * _SLOT, _HEADER.size).reshape(count, _SLOT)
     words = slots.view("<u8")
     time, payload = words[:, 0].astype(np.int64), (words[:, 1] >> np.uint64(8)).astype(np.int64)
-    return Log(path, header, slots, slots[:, 8].copy(), time, payload)
+    return Log(header, slots, slots[:, 8].copy(), time, payload)
 
 
 def object_text(number: int) -> str:

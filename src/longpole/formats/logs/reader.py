@@ -1,113 +1,185 @@
-"""Reading logs into the builder: which process each belongs to, and what was lost."""
+"""Reading logs into the builder: which process each belongs to, and how that process ended."""
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
-from longpole.formats.logs import clock
-from longpole.formats.logs.events import Image
-from longpole.formats.logs.layout import MAGIC, Log, Record, decode, read_log
+import numpy as np
+
+from longpole.formats.files import open_input
+from longpole.formats.logs import clock, control, layout, losses, markers, waits
+from longpole.formats.logs.calls import Calls
+from longpole.formats.logs.image import Image, Thread
+from longpole.formats.logs.layout import Log, Record, decode
+from longpole.formats.logs.metrics import Metrics
+from longpole.model import events
 from longpole.model.builder import Builder
 from longpole.model.system import Clock, Ending, Host, Process, rank_from
-
-FOLDER = "logs"
-
-_PROBLEMS = {
-    "c_calls": "this Python is too new for calls of C functions to be recorded. "
-    "Their time stays with their callers.",
-    "hooks": "Python calls were not recorded, because another tool holds the interpreter's hooks.",
-}
+from longpole.model.units import count
 
 
 def recognises(head: bytes) -> bool:
-    return head.startswith(MAGIC)
+    return head.startswith((layout.MAGIC, control.MAGIC))
 
 
 def read(paths: list[Path], builder: Builder, ends: dict[int, int] | None = None) -> None:
     """`ends` gives the time at which some pids ended. A killed process cannot record that."""
-    logs = [log for log in map(read_log, paths) if log is not None]
-    clock.convert(logs)
-    processes: dict[object, dict[int, list[Log]]] = defaultdict(lambda: defaultdict(list))
-    for log in sorted(logs, key=lambda log: (log.header.image, log.time[:1].tolist())):
-        processes[log.header.boot, log.header.pid, log.header.born][log.header.image].append(log)
-    for images in processes.values():
-        _read_process(images, builder, ends or {})
+    folders = defaultdict(list)
+    for path in paths:
+        folders[path.parent].append(path)
+    for folder, its_paths in folders.items():
+        _Folder(folder, its_paths, builder).read(ends or {})
 
 
-def _read_process(images: dict[int, list[Log]], builder: Builder, ends: dict[int, int]) -> None:
-    """A process has an image for each program that it has executed."""
-    logs = [log for image in images.values() for log in image]
-    last_image = images[max(images)]
-    process = _describe(last_image, dict(_info(logs)))
-    process.start = min(images)
-    process.end = max(process.start, *map(_last_time, logs))
-    if process.ending is Ending.CUT_OFF:
-        process.end = max(process.end, ends.get(process.pid, 0))
-    index = builder.add_process(process)
-    for image, next_image in zip(images.values(), [*list(images)[1:], process.end], strict=True):
-        Image(image, dict(_info(image)), index, next_image, builder).read()
-    for code, problem in _losses(process, logs, last_image):
-        builder.warn(code, f"{process.program} {process.pid}: {problem}", index)
+class _Folder:
+    def __init__(self, folder: Path, paths: list[Path], builder: Builder) -> None:
+        self.folder, self.builder = folder, builder
+        self.control, self.logs = control.Control(), []
+        for path in paths:
+            with open_input(path) as file:
+                data = file.read()
+            if data.startswith(control.MAGIC):
+                self.control = control.parse(data)
+            elif log := layout.parse(path, data):
+                self.logs.append(log)
+        clock.convert(self.logs)
+        self.logs.sort(key=lambda log: (log.header.image, log.time[:1].tolist()))
+        self.metrics = Metrics(self.control.samples)
+        self.calls, self.waits = (
+            Calls(builder, self.control.filters),
+            waits.Waits(builder, self.logs),
+        )
+        self.killed_at = _last_times(self.logs, Record.SIGNAL, "/kill:")
+        self.reaped_at = _last_times(self.logs, Record.WOKEN, "/process-end:")
+        self.python: dict[int, dict[str, bytes]] = {}
+
+    def read(self, ends: dict[int, int]) -> None:
+        processes: dict[object, dict[int, list[Log]]] = defaultdict(lambda: defaultdict(list))
+        for log in self.logs:
+            processes[log.header.boot, log.header.pid, log.header.born][log.header.image].append(
+                log
+            )
+        for images in processes.values():
+            self._read_process([Image(logs) for logs in images.values()], ends)
+        self._warn_of_missing_logs()
+        self.metrics.warn(self.builder)
+
+    def _read_process(self, images: list[Image], ends: dict[int, int]) -> None:
+        process = _describe(images[-1], str(self.folder))
+        process.start = images[0].logs[0].header.image
+        last_record = max(
+            process.start, *(_last_time(log) for image in images for log in image.logs)
+        )
+        has_no_end = process.ending is not Ending.EXITED
+        process.end = self._end_of(process.pid, last_record, ends) if has_no_end else last_record
+        index = self.builder.add_process(process)
+        following = [image.logs[0].header.image for image in images[1:]]
+        for image, end in zip(images, [*following, process.end], strict=True):
+            image.process, image.end = index, end
+            threads = self._read_image(image, process, is_fork=image is images[0])
+        if (
+            has_no_end
+            and process.end == self.reaped_at.get(process.pid)
+            and process.pid not in self.killed_at
+        ):
+            # Its parent waited for it, and the path should cross to it although it could not say so.
+            ended = np.array([self.builder.text(f"/process-end:{process.pid:#x}")])
+            waits.add_sync(
+                self.builder, threads[0].track, np.array([process.end]), events.SIGNAL, ended
+            )
+        self.metrics.add(images[-1], self.builder)
+        problems = list(losses.warnings(process, images))
+        problems += (
+            [] if "python" in self.python[process.pid] else losses.python_was_missed(process)
+        )
+        for code, problem in problems:
+            self.builder.warn(code, f"{process.program} {process.pid}: {problem}", index)
+
+    def _end_of(self, pid: int, last_record: int, ends: dict[int, int]) -> int:
+        """The last moment at which anyone saw a process that could not record its own end."""
+        reaped = ends.get(pid) or self.reaped_at.get(pid, 0)
+        sampled = self.metrics.last_seen(pid, reaped or 2**62)
+        killed = self.killed_at.get(pid)
+        # A parent that kills may reap much later. One that only waits is woken at once.
+        return max(
+            last_record,
+            sampled,
+            min(killed, reaped or killed) if killed and pid not in ends else reaped,
+        )
+
+    def _read_image(self, image: Image, process: Process, is_fork: bool) -> list[Thread]:
+        # A forked child runs its parent's Python, which has described itself already.
+        inherited = self.python.get(process.ppid or 0, {}) if is_fork else {}
+        same_program = inherited.get("command") == image.info.get("command")
+        python = self.python[process.pid] = (inherited if same_program else {}) | image.info
+        threads = image.threads(self.builder)
+        self.calls.add(image, threads, lacks_qualnames=python.get("python") == b"3.10")
+        for thread in threads:
+            self.waits.add(image, thread)
+        markers.add(image, threads, self.builder)
+        _add_pauses(image, threads, self.builder)
+        process.overhead_ns += losses.overhead(image, python.get("call_cost", b""))
+        return threads
+
+    def _warn_of_missing_logs(self) -> None:
+        if lost := self.control.lost_logs:
+            self.builder.warn(
+                "dropped_events",
+                f"{count(lost, 'thread')} could not create a log, and recorded nothing. The "
+                "recording had reached --max-size, or the disk or a limit on files was full.",
+            )
+        started = _last_times(self.logs, Record.SIGNAL, "/process-start:")
+        if unseen := started.keys() - {log.header.pid for log in self.logs}:
+            message = f"{count(len(unseen), 'child process', 'child processes')} left no log."
+            self.builder.warn("not_recorded", f"{message} {losses.UNRECORDABLE}")
 
 
-def _info(logs: list[Log]) -> Iterator[tuple[str, bytes]]:
-    for log in logs:
-        for text in log.each_text(Record.INFO):
-            key, _, value = text.partition(b"=")
-            yield decode(key), value
+def _add_pauses(image: Image, threads: list[Thread], builder: Builder) -> None:
+    """Time in which nothing was recorded must not count as the work of a span that was open."""
+    if not image.pauses:
+        return
+    label = builder.label(events.Kind.CALL, events.PAUSED, "recording paused")
+    for thread in threads:
+        start, end = np.array(image.pauses).clip(min=thread.first).clip(max=thread.last).T
+        builder.add_spans(
+            start=start[end > start], end=end[end > start], track=thread.track, label=label
+        )
+
+
+def _last_times(logs: list[Log], record: Record, space: str) -> dict[int, int]:
+    """When each pid was last the object of such a record."""
+    found = (
+        (time, payload % 2**48)
+        for log in logs
+        for rows in [log.objects_in(space, record)]
+        for time, payload in zip(log.time[rows].tolist(), log.payload[rows].tolist(), strict=True)
+    )
+    return {pid: time for time, pid in sorted(found)}
 
 
 def _last_time(log: Log) -> int:
     return int(log.time[log.type > Record.CLOCK].max(initial=0))
 
 
-def _describe(image: list[Log], info: dict[str, bytes]) -> Process:
-    header = image[0].header
-    variables = (decode(value) for key, value in _info(image) if key == "environment")
-    environment = {name: value for name, _, value in (v.partition("=") for v in variables)}
+def _describe(image: Image, source: str) -> Process:
+    header, info = image.logs[0].header, image.info
+    environment = dict(variable.partition("=")[::2] for variable in image.all_of("environment"))
     described = "hostname", "system_name", "release", "version", "hardware_name"
     host = {key: decode(info[key]) for key in described if key in info}
-    words = decode(info.get("command", b"")).removesuffix("\0").split("\0")
     offset = info.get("wall_offset")
-    exited = any(len(log.signals_in("/process-end:")) for log in image)
+    exited = any(len(log.objects_in("/process-end:")) for log in image.logs)
     return Process(
         pid=header.pid,
-        source=str(image[0].path.parent),
+        source=source,
         format="longpole",
         host=Host(machine_id=f"{header.boot % 2**64:016x}", **host),  # type: ignore[arg-type]
         ppid=header.ppid,
         rank=rank_from(environment),
-        command=shlex.join(words),
+        command=shlex.join(decode(info.get("command", b"")).removesuffix("\0").split("\0")),
         environment=environment,
-        ending=Ending.EXITED if exited else Ending.CUT_OFF,
+        ending=Ending.EXITED if exited else Ending.UNKNOWN if info.get("exec") else Ending.CUT_OFF,
         clock=Clock.BOOT,
         wall_offset=None if offset is None else int.from_bytes(offset[:8], "little", signed=True),
     )
-
-
-def _losses(process: Process, logs: list[Log], last_image: list[Log]) -> Iterator[tuple[str, str]]:
-    for key, value in _info(logs):
-        if key == "problem" and decode(value) in _PROBLEMS:
-            yield "python_not_recorded", _PROBLEMS[decode(value)]
-    if process.program.startswith(("python", "pypy")) and "python" not in dict(_info(last_image)):
-        yield (
-            "python_not_recorded",
-            "Python calls were not recorded. That needs CPython 3.10 or later with the GIL, "
-            "started without -I, -E or -S, and with PYTHONPATH as longpole set it.",
-        )
-    headers = [log.header for log in logs]
-    if lossy := [h for h in headers if h.dropped_calls or h.dropped_markers or h.dropped_other]:
-        causes = {
-            os.strerror(h.stop_errno) if h.stop_errno else "inside a signal handler" for h in lossy
-        }
-        since = (min(h.stop_time for h in lossy) - (process.start or 0)) / 1e9
-        yield (
-            "dropped_events",
-            f"{sum(h.dropped_calls for h in lossy):,} calls and "
-            f"{sum(h.dropped_markers for h in lossy):,} markers were dropped, from {since:.3f} s "
-            f"after its start ({'; '.join(sorted(causes))}).",
-        )

@@ -27,6 +27,12 @@ class Devices:
         self.dispatches, self.copies = self._complete_dispatches(), self._complete_copies()
         self.allocations = trace.allocations
         self._add_missing_rows()
+        self.cpu = next(
+            (a.id for a in self._agents.values() if a.type == "CPU"),
+            max(self._agents, default=-1) + 1,
+        )
+        if trace.series:
+            self._agents.setdefault(self.cpu, Agent(self.cpu, "CPU", self.cpu, self.cpu, 0))
 
     @property
     def tables(self) -> dict[str, Any]:

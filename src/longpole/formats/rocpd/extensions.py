@@ -1,6 +1,6 @@
 """What longpole stores that rocpd has no column for. Other readers ignore all of it.
 
-An event's extdata may hold `message` (as rocprofv3 writes it), `unfinished`, `detached`, and
+An event's extdata may hold `message` (as rocprofv3 writes it), the FLAG_KEYS, and
 `kind` or `category` where the row's own columns could not. Its line_info may hold `site`, an index
 into the recording's list of source places, which keeps each call's row short.
 """
@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from longpole.errors import Error
-from longpole.model.events import DETACHED, MARKER, UNFINISHED, Kind, Label
+from longpole.model.events import DETACHED, FRAGMENT, MARKER, SUSPENDED, UNFINISHED, Kind, Label
 from longpole.model.system import Clock, Ending
 from longpole.model.trace import Notice
 
@@ -22,7 +22,12 @@ FORMAT_VERSION = 1
 VERSION_TAG = "longpole_format_version"
 FACTS_TAG = "longpole_recording"
 
-FLAG_KEYS = {"unfinished": UNFINISHED, "detached": DETACHED}
+FLAG_KEYS = {
+    "unfinished": UNFINISHED,
+    "detached": DETACHED,
+    "suspended": SUSPENDED,
+    "fragment": FRAGMENT,
+}
 THREAD_RANGE, PROCESS_RANGE = "roctxThreadRangeA", "roctxProcessRangeA"
 
 
@@ -35,6 +40,8 @@ class Facts(msgspec.Struct):
     wall_offset: int | None = None
     rank: int | None = None
     ending: Ending = Ending.UNKNOWN
+    overhead_ns: int = 0
+    throttled: list[tuple[Label, str]] = []
     sites: list[tuple[str, int]] = []
     warnings: list[Notice] = []
 

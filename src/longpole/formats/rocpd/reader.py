@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from longpole.errors import Error
-from longpole.formats.rocpd import extensions, system
+from longpole.formats.rocpd import extensions, series, system
 from longpole.formats.rocpd.tables import TableReader, open_recordings
 from longpole.model.builder import Builder
-from longpole.model.columns import I64, NULL, group_rows, locate, per_distinct, pick
+from longpole.model.columns import I64, NULL, group_rows, locate, per_distinct, pick, run_starts
 from longpole.model.events import (
     DETACHED,
     Allocations,
@@ -51,6 +51,16 @@ def _check_version(path: Path, version: str | None) -> None:
             f"{path}: rocpd schema version {version or 'missing'}; longpole reads version 3. "
             "Record with a rocprofv3 that writes version 3, or upgrade longpole."
         )
+
+
+def _lacks_streams(dispatches: Columns) -> bool:
+    """Without stream tracking all work claims stream 0, even if it runs side by side on its queues."""
+    order = np.lexsort((dispatches["start"], dispatches["agent_id"]))
+    agent, queue, start, end = (
+        dispatches[c][order] for c in ("agent_id", "queue_id", "start", "end")
+    )
+    side_by_side = ~run_starts(agent) & run_starts(queue) & (start < np.roll(end, 1))
+    return not dispatches["stream_id"].any() and bool(side_by_side.any())
 
 
 class _Recording:
@@ -99,9 +109,7 @@ class _Recording:
 
     def _read_dispatches(self) -> None:
         rows = self.dispatches
-        # Without stream tracking, everything claims stream 0 and only the queues tell work apart.
-        queues, _ = group_rows(rows["agent_id"], rows["queue_id"])
-        by_queue = not rows["stream_id"].any() and len(queues) > len(np.unique(rows["agent_id"]))
+        by_queue = _lacks_streams(rows)
         queue = rows["queue_id"] if by_queue else np.full(len(rows["id"]), NULL)
         track = per_distinct(self._stream, rows["pid"], rows["agent_id"], rows["stream_id"], queue)
         name = per_distinct(self._kernel_name, rows["kernel_id"])
@@ -112,6 +120,11 @@ class _Recording:
         gpus = [id for id, agent in self.first.agents.items() if agent.type == "GPU"]
         source, target = rows["src_agent_id"], rows["dst_agent_id"]
         agent = np.where(np.isin(source, gpus) | (target == NULL), source, target)
+        # A copy between two GPUs may be on a stream of either. The null stream is each device's own.
+        kernel = np.where(
+            rows["stream_id"] == 0, -1, locate(self.dispatches["stream_id"], rows["stream_id"])
+        )
+        agent = np.where(kernel >= 0, pick(self.dispatches["agent_id"], kernel), agent)
         track = per_distinct(self._stream, rows["pid"], agent, rows["stream_id"])
         spans = self._add_spans(Kind.COPY, rows, track, self._string(rows["name_id"]))
         self._add_details(Copies, spans, rows)
@@ -126,11 +139,31 @@ class _Recording:
         rows, tracks = self._table("sample"), self._table("track")
         row = self._follow(tracks, rows["track_id"])
         on_thread = pick(tracks["tid"], row, NULL) != NULL
+        on_thread[self._read_series(rows, self._string(pick(tracks["name_id"], row, NULL)))] = False
         rows, row = {name: column[on_thread] for name, column in rows.items()}, row[on_thread]
         label, _ = self._labels(Kind.CALL, self._string(tracks["name_id"][row]), self._event(rows))
         track = per_distinct(self._thread, tracks["pid"][row], tracks["tid"][row])
         instants = self.builder.add_instants(time=rows["timestamp"], track=track, label=label)
         return instants, rows["event_id"]
+
+    def _read_series(self, samples: Columns, name: I64) -> I64:
+        """Return the samples that are the times of values, and so are not instants."""
+        counters, values = self._table("info_pmc"), self._table("pmc_event")
+        counter_name = pick(counters["name"], locate(counters["id"], values["pmc_id"]))
+        sample = series.find_samples(values, samples, counter_name, name)
+        is_timed = (sample >= 0) & ~np.isin(values["event_id"], self.dispatches["event_id"])
+        values, used = {key: column[is_timed] for key, column in values.items()}, sample[is_timed]
+        category = self._string(self._event(values)["category_id"])
+        series.read(
+            self.builder,
+            counters,
+            values,
+            samples["timestamp"][used],
+            name[used],
+            category,
+            self._process,
+        )
+        return sample[sample >= 0]
 
     def _read_args(self, instant_events: tuple[I64, I64]) -> None:
         rows = self._table("arg")

@@ -62,6 +62,8 @@ def read_processes(tables: TableReader, source: str, facts: extensions.Facts) ->
             ending=facts.ending,
             clock=facts.clock,
             wall_offset=facts.wall_offset,
+            overhead_ns=facts.overhead_ns,
+            throttled=dict(facts.throttled),
             **owned,
         )
     return processes

@@ -16,7 +16,7 @@ from longpole.errors import Error
 from longpole.formats.files import atomic_output, plain_file
 from longpole.formats.rocpd import schema, views
 from longpole.formats.rocpd.schema import quoted
-from longpole.model.columns import I64, NULL, Ints, signed
+from longpole.model.columns import F64, I64, NULL, Ints, signed
 
 _BATCH = 1 << 16
 
@@ -34,13 +34,17 @@ class TableReader:
         return [dict(zip(names, row, strict=True)) for row in self._select(table, names)]
 
     def columns(self, table: str, intern: Callable[[str], int]) -> dict[str, I64]:
-        """A large table as arrays. Text goes through `intern`; a NULL is NULL, or -1 for text."""
+        """A large table as arrays. Text goes through `intern`; a NULL is NULL, or -1 for text.
+
+        A REAL column comes as the bits of its doubles.
+        """
         columns = [schema.Column("id"), *schema.TABLES[table]]
         rows = self._select(table, [column.name for column in columns])
         parts: list[list[I64]] = [[np.empty(0, np.int64)] for _ in columns]
         while batch := list(itertools.islice(rows, _BATCH)):
             for column, part, values in zip(columns, parts, zip(*batch, strict=True), strict=True):
-                part.append(_texts(values, intern) if _is_text(column) else _integers(values))
+                convert = _reals if column.type == "REAL" else _integers
+                part.append(_texts(values, intern) if _is_text(column) else convert(values))
         return {c.name: np.concatenate(part) for c, part in zip(columns, parts, strict=True)}
 
     def _select(self, table: str, names: list[str]) -> Iterator[tuple[Any, ...]]:
@@ -72,6 +76,12 @@ def _is_text(column: schema.Column) -> bool:
 def _texts(values: Sequence[str | None], intern: Callable[[str], int]) -> I64:
     codes = {text: -1 if text is None else intern(text) for text in dict.fromkeys(values)}
     return np.fromiter(map(codes.__getitem__, values), np.int64, len(values))
+
+
+def _reals(values: Sequence[Any]) -> I64:
+    return np.array([v if isinstance(v, int | float) else np.nan for v in values], float).view(
+        np.int64
+    )
 
 
 def _integers(values: Sequence[Any]) -> I64:
@@ -124,7 +134,7 @@ class Text:
     texts: Sequence[str]
 
 
-Values = Ints | Text | int | str | None
+Values = Ints | F64 | Text | int | str | None
 
 
 class TableWriter:
@@ -158,6 +168,8 @@ def _values(column: Values, rows: slice, required: bool) -> Any:
         return [None if i < 0 else column.texts[i] for i in column.index[rows].tolist()]
     if not isinstance(column, np.ndarray):
         return itertools.repeat(column)
+    if column.dtype == float:
+        return column[rows].tolist()
     numbers = column[rows].astype(np.int64)
     if not (numbers == NULL).any():
         return numbers.tolist()

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from longpole.formats.rocpd import extensions, package, schema, system
+from longpole.formats.rocpd import extensions, package, schema, series, system
 from longpole.formats.rocpd.devices import Devices
 from longpole.formats.rocpd.events import EventRows, Strings, fill_ids
 from longpole.formats.rocpd.tables import TableWriter, Text, Values, create_recording
@@ -72,7 +72,8 @@ class _Recording:
         self.owner = system.write_process(self.tables, process, self._threads())
         self.events.write(self.tables)
         self._write_regions()
-        self._write_samples()
+        last_ids = self._write_instants()
+        series.write(self.trace, self.tables, self.strings, self.owner, self.devices.cpu, last_ids)
         self._write_dispatches()
         self._write_copies()
         self._write_allocations()
@@ -145,7 +146,7 @@ class _Recording:
             **columns,
         )
 
-    def _write_samples(self) -> None:
+    def _write_instants(self) -> dict[str, int]:
         def track_name(label: int) -> int:
             described = self.trace.labels[label]
             is_marker = described.kind is Kind.MARKER
@@ -161,6 +162,10 @@ class _Recording:
         self.tables.columns(
             "sample", track_id=ids[track], timestamp=instants.time, event_id=self.events.instant_ids
         )
+        last_event = max(
+            ids.max(initial=0) for ids in (self.events.span_ids, self.events.instant_ids)
+        )
+        return {"track": len(firsts), "sample": len(instants), "event": int(last_event)}
 
     def _write_metadata(self, guid: str) -> None:
         major, minor, patch = schema.VERSION.split(".")
@@ -170,6 +175,8 @@ class _Recording:
             wall_offset=self.process.wall_offset,
             rank=self.process.rank,
             ending=self.process.ending,
+            overhead_ns=self.process.overhead_ns,
+            throttled=list(self.process.throttled.items()),
             sites=self.events.sites,
             warnings=self.trace.warnings,
         )

@@ -6,11 +6,29 @@ It uses only modules that every interpreter has loaded by now, so the program st
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 # importlib is not imported yet, but its frozen core always is.
 _importlib = sys.modules["_frozen_importlib"]
 _file_import = sys.modules["_frozen_importlib_external"]
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _PROBE = "_longpole_probe"
+_CALIBRATION = """
+def empty():
+    pass
+
+def cost(now):
+    best = 10**9
+    for _ in range(4):
+        start = now()
+        for _ in range(40):
+            empty()
+        if (took := (now() - start) // 40) < best:
+            best = took
+    return best
+"""
 
 
 class LongpoleFinder:
@@ -36,9 +54,20 @@ def start() -> None:
     sys.modules[_PROBE] = probe
     if markers := sys.modules.get("longpole.markers"):  # The program's sitecustomize imported it.
         markers.probe = probe  # type: ignore[attr-defined]
-    folders = _PACKAGE, os.path.dirname(os.__file__)
-    try:
-        probe.info(f"python={sys.version_info.major}.{sys.version_info.minor}")
-        probe.start(*(os.fsencode(folder + os.sep) for folder in folders))
-    except (RuntimeError, ValueError):
-        probe.info("problem=hooks")
+    watch(probe)
+
+
+def watch(probe: "Any") -> None:
+    """Start recording calls, and measure what one costs, for the recording's estimate of overhead."""
+    probe.info(f"python={sys.version_info.major}.{sys.version_info.minor}")
+    # The probe records the first of these modules, and ignores the second as one of ours.
+    scopes: list[dict[str, Any]] = [
+        {"__name__": "_longpole_calibration"},
+        {"__name__": "_longpole"},
+    ]
+    for scope in scopes:
+        exec(_CALIBRATION, scope)
+    untraced = scopes[0]["cost"](probe.now)
+    if probe.watch_calls(os.fsencode(os.path.dirname(os.__file__) + os.sep)):
+        recorded, ignored = (scope["cost"](probe.now) - untraced for scope in scopes)
+        probe.info(f"call_cost={recorded},{ignored}")

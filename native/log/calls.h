@@ -1,0 +1,64 @@
+/* Recording a function's calls, until it proves both very frequent and very short. */
+#pragma once
+
+#include "log/log.h"
+
+/* Threads update these without a lock. A lost update only nudges the decision to throttle. */
+struct lp_function {
+    _Atomic uint32_t id; /* 0 if it is not recorded. */
+    _Atomic int32_t open;
+    _Atomic uint32_t calls;
+    _Atomic bool throttled;
+    _Atomic uint64_t last_event, window_start;
+    _Atomic uint64_t busy; /* Time with any call open, so that recursion counts once. */
+};
+
+enum { LP_CALLS_PER_WINDOW = 2000 };
+
+#define LP_GET(field) atomic_load_explicit(&(field), memory_order_relaxed)
+#define LP_SET(field, value) atomic_store_explicit(&(field), value, memory_order_relaxed)
+
+LP_PUBLIC void lp_define(struct lp_function *function, const char *category, const char *name,
+                         const char *file, uint64_t line, const char *module);
+LP_PUBLIC void lp_review(struct lp_function *function, uint64_t now);
+LP_PUBLIC bool lp_is_included(const char *module, const char *name, bool by_default);
+
+static inline bool lp_is_recorded(struct lp_function *function)
+{
+    return LP_GET(function->id) && !LP_GET(function->throttled);
+}
+
+static inline void lp_count(struct lp_function *function, uint64_t now, int32_t change)
+{
+    int32_t open = LP_GET(function->open);
+    if (open > 0)
+        LP_SET(function->busy, LP_GET(function->busy) + now - LP_GET(function->last_event));
+    LP_SET(function->last_event, now);
+    LP_SET(function->open, open + change > 0 ? open + change : 0);
+}
+
+/* While the gate is shut, a function with a recorded call open is followed until that returns. */
+static inline void lp_enter(struct lp_function *function)
+{
+    bool wanted = lp_is_recorded(function) && lp_tracing();
+    if (lp_likely(wanted) || (lp_is_recorded(function) && LP_GET(function->open) > 0)) {
+        uint64_t now = lp_now();
+        lp_count(function, now, 1);
+        lp_append_at(now, wanted ? LP_ENTER : LP_ENTER_UNSEEN, LP_GET(function->id));
+    } else {
+        lp_cursor.ignored++;
+    }
+}
+
+static inline void lp_exit(struct lp_function *function)
+{
+    if (!lp_is_recorded(function) || (LP_GET(function->open) == 0 && !lp_tracing()))
+        return;
+    uint64_t now = lp_now();
+    lp_append_at(now, LP_EXIT, LP_GET(function->id));
+    lp_count(function, now, -1);
+    uint32_t calls = LP_GET(function->calls) + 1;
+    LP_SET(function->calls, calls);
+    if (calls >= LP_CALLS_PER_WINDOW)
+        lp_review(function, now);
+}

@@ -1,0 +1,159 @@
+/* Starting and ending a recording: when a process loads this library, after each fork, and when
+ * the program asks. */
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "log/internal.h"
+
+#ifndef MADV_WIPEONFORK
+#define MADV_WIPEONFORK 18
+#endif
+
+static struct lp_switches switched_off;
+struct lp_switches *lp_switches = &switched_off;
+
+static const struct lp_session *inherited; /* A fork wipes the switches, but not this. */
+static pthread_key_t exit_key;
+
+uint32_t lp_new_id(void)
+{
+    static _Atomic uint32_t last;
+    return ++last;
+}
+
+/* FNV-1a. */
+uint64_t lp_hash(const void *data, size_t size, uint64_t seed)
+{
+    uint64_t hash = seed ^ 0xcbf29ce484222325u;
+    for (size_t i = 0; i < size; i++)
+        hash = (hash ^ ((const unsigned char *)data)[i]) * 0x100000001b3u;
+    return hash;
+}
+
+/* Not malloc, which a child of a threaded process may find locked. */
+static void *new_pages(size_t size)
+{
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return pages == MAP_FAILED ? NULL : pages;
+}
+
+/* The TSC is cheaper to read than any clock, but only sound where the kernel itself uses it. */
+static enum lp_clock choose_clock(const struct lp_control *settings)
+{
+#ifdef __x86_64__
+    char source[32];
+    lp_read_file("/sys/devices/system/clocksource/clocksource0/current_clocksource", source,
+                 sizeof source);
+    if (strcmp(source, "tsc\n") == 0 && !(settings->options & LP_AVOID_TSC))
+        return LP_CLOCK_TSC;
+#endif
+    (void)settings;
+    return LP_CLOCK_BOOTTIME;
+}
+
+static void begin(struct lp_session *session)
+{
+    session->header.pid = getpid();
+    session->header.ppid = getppid();
+    session->header.born = lp_birth_ticks();
+    lp_switches->tsc = session->header.clock == LP_CLOCK_TSC;
+    session->header.image = lp_boottime();
+    session->first_tick = lp_now();
+    lp_switches->session = inherited = session;
+    lp_append_number(LP_RECEIVE, LP_OBJECT(LP_PROCESS_START, session->header.pid), 1);
+    lp_request_clock_pair(); /* It takes two pairs to give the TSC's rate. */
+    lp_describe_start();
+    lp_log_gate();
+}
+
+bool lp_start(const char *folder)
+{
+    bool can_start = lp_switches != &switched_off && strlen(folder) < PATH_MAX;
+    struct lp_control *control = can_start ? lp_map_control(folder) : NULL;
+    struct lp_session *session =
+        control && control->version == LP_VERSION ? new_pages(sizeof *session) : NULL;
+    if (!session)
+        return false;
+    char boot_id[64];
+    size_t size = lp_read_file("/proc/sys/kernel/random/boot_id", boot_id, sizeof boot_id);
+    session->header.boot = lp_hash(boot_id, size, 0);
+    session->header.version = LP_VERSION;
+    session->header.clock = choose_clock(control);
+    session->shared = control;
+    session->settings = *control;
+    strcpy(session->folder, folder);
+    lp_reset_gates(&session->settings);
+    begin(session);
+    return true;
+}
+
+/* The check of the pid is for a child of vfork, which shares our memory until it exits. */
+void lp_note_exit(void)
+{
+    const struct lp_session *session = lp_session();
+    if (session && getpid() == session->header.pid) {
+        int saved_errno = errno;
+        lp_describe_end();
+        lp_append_farewell(LP_OBJECT(LP_PROCESS_END, session->header.pid));
+        errno = saved_errno;
+    }
+}
+
+/* Other threads close their logs when they next record, or end. */
+void lp_stop(void)
+{
+    lp_note_exit();
+    lp_switches->session = inherited = NULL;
+    lp_close_log(true);
+}
+
+static void end_thread(void *unused)
+{
+    (void)unused;
+    bool is_current = lp_session() && lp_cursor.session == lp_session();
+    if (is_current)
+        lp_append_farewell(LP_OBJECT(LP_THREAD_END, pthread_self()));
+    lp_close_log(is_current);
+}
+
+void lp_watch_thread_exit(void)
+{
+    pthread_setspecific(exit_key, &exit_key);
+}
+
+static void after_fork_in_child(void)
+{
+    int saved_errno = errno;
+    lp_switches->session = NULL;
+    lp_close_log(false); /* The file is still the parent's. */
+    struct lp_session *session = inherited ? new_pages(sizeof *session) : NULL;
+    if (session) {
+        *session = *inherited;
+        begin(session);
+    }
+    errno = saved_errno;
+}
+
+__attribute__((destructor)) static void unload(void)
+{
+    lp_note_exit();
+}
+
+__attribute__((constructor)) static void load(void)
+{
+    int saved_errno = errno;
+    struct lp_switches *page = new_pages(sizeof *page);
+    if (page && pthread_key_create(&exit_key, end_thread) == 0) {
+        madvise(page, sizeof *page, MADV_WIPEONFORK);
+        lp_switches = page;
+        pthread_atfork(NULL, NULL, after_fork_in_child);
+        const char *folder = getenv("LONGPOLE_LOGS");
+        if (folder)
+            lp_start(folder);
+    }
+    errno = saved_errno;
+}

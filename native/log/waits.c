@@ -1,0 +1,5 @@
+#include "log/waits.h"
+
+struct lp_interpreter lp_interpreter;
+_Atomic int lp_waiter_counts[1024];
+LP_THREAD_LOCAL int lp_awaiting_news;

@@ -1,0 +1,72 @@
+"""What recording did to the program, and what it left out on purpose."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from longpole.analysis.names import shortened
+from longpole.model import events
+from longpole.model.trace import Notice, Trace
+from longpole.model.units import count, duration, share
+
+_DISTORTING = 0.1
+_NOTICEABLE_NS = 20_000_000
+_MOST_LISTED = 4
+
+
+def recording_notices(trace: Trace) -> list[Notice]:
+    return [*_throttled(trace), *_overhead(trace), *_paused(trace)]
+
+
+def _throttled(trace: Trace) -> Iterator[Notice]:
+    throttled = {label: module for p in trace.processes for label, module in p.throttled.items()}
+    if not throttled:
+        return
+    labels = sorted(throttled, key=lambda label: label.category == events.PYTHON_C)
+    names = ", ".join(shortened(label.name, 40) for label in labels[:_MOST_LISTED])
+    names += ", …" * (len(labels) > _MOST_LISTED)
+    packages = Counter(
+        module.partition(".")[0]
+        for label, module in throttled.items()
+        if label.category == events.PYTHON
+    )
+    del packages["__main__"], packages[""]
+    noisiest = "".join(
+        f"; --exclude-module {shlex.quote(name)} drops that package"
+        for name, _ in packages.most_common(1)
+    )
+    yield Notice(
+        "throttled",
+        f"Stopped tracing {count(len(labels), 'frequent, short function')} ({names}). "
+        f"Callers keep the time, and counts are lower bounds. --exact keeps every call{noisiest}.",
+    )
+
+
+def _overhead(trace: Trace) -> Iterator[Notice]:
+    for index, process in enumerate(trace.processes):
+        lifetime = (process.end or 0) - (process.start or 0)
+        if process.overhead_ns > max(_NOTICEABLE_NS, _DISTORTING * lifetime):
+            labels = trace.spans.label[trace.track_process[trace.spans.track] == index]
+            most_called = [trace.labels[int(np.bincount(labels).argmax())]] if len(labels) else []
+            example = "".join(
+                f" such as {shortened(f.name)}" for f in [*process.throttled, *most_called][:1]
+            )
+            yield Notice(
+                "overhead",
+                f"Recording added about {duration(process.overhead_ns)} to {trace.process_name(index)}, "
+                f"{share(process.overhead_ns, lifetime)} of its time. Tiny functions"
+                f"{example}, and their callers, look slower than they are.",
+            )
+
+
+def _paused(trace: Trace) -> Iterator[Notice]:
+    if len(trace.spans_where(lambda label: label.category == events.PAUSED)):
+        yield Notice(
+            "paused",
+            "Recording was paused for part of the run. Spans that were open meanwhile include that "
+            "time in their totals, but not in their self times.",
+        )

@@ -1,0 +1,179 @@
+"""The launcher's file among the logs: one page of settings, then the sampled process metrics.
+
+The page mirrors `struct lp_control` in native/log/format.h. The launcher imports this before the
+target starts, so it uses nothing heavy.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from longpole.errors import Error
+
+FOLDER = "logs"
+FILE = "control.lplog"
+MAGIC = b"\x89LPCTL\r\n"
+VERSION = 1
+TABLES = "core", "control", "name"
+PACKAGE_BYTES_PER_LOG_BYTE = 6
+"""A call is 32 bytes in a log, and two rows of about 80 bytes each in rocpd."""
+
+SAMPLE = struct.Struct("<qihhd")
+"""Time, pid, the metric's place in METRICS, a CPU's number, and a value. NaN says it is missing."""
+PAGE = struct.Struct("<8sIIqQQQQQ384s576s3072s")
+_PERIOD = struct.Struct("<QQQ")
+_FILTER_LETTERS = {
+    "include_modules": "M",
+    "exclude_modules": "m",
+    "include_functions": "F",
+    "exclude_functions": "f",
+}
+
+
+class Metric(NamedTuple):
+    """Named as rocprof-sys names it."""
+
+    name: str
+    symbol: str
+    units: str
+
+
+RESIDENT = Metric("process_physical_memory", "Page RSS", "MB")
+VIRTUAL = Metric("process_virtual_memory", "Virt Mem", "MB")
+PEAK = Metric("process_memory_hwm", "Peak RSS", "MB")
+SWITCHES = Metric("process_context_switch", "Ctx Switches", "count")
+FAULTS = Metric("process_page_fault", "Page Faults", "count")
+USER_TIME = Metric("process_user_cpu_time", "User Time", "sec")
+KERNEL_TIME = Metric("process_kernel_cpu_time", "Kernel Time", "sec")
+FREQUENCY = Metric("cpu_frequency", "Frequency", "MHz")
+METRICS = [RESIDENT, VIRTUAL, PEAK, SWITCHES, FAULTS, USER_TIME, KERNEL_TIME, FREQUENCY]
+
+
+def memory_metrics(status: str) -> dict[Metric, float]:
+    """From the text of /proc/PID/status, which counts in units of 1024 bytes."""
+    wanted = {"VmRSS:": RESIDENT, "VmSize:": VIRTUAL, "VmHWM:": PEAK}
+    lines = (line.split() for line in status.splitlines())
+    return {
+        wanted[words[0]]: int(words[1]) * 1024 / 1e6
+        for words in lines
+        if len(words) == 3 and words[0] in wanted and words[1].isdecimal()
+    }
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What to record. docs/recording.md explains each."""
+
+    exact: bool = False
+    markers_only: bool = False
+    selected_regions: bool = False
+    collection_periods: Sequence[tuple[float, float, int]] = ()
+    """Delay and duration in seconds, and how often to repeat the two. 0 is for ever."""
+    only_in: str | None = None
+    occurrences: tuple[int, int] | None = None
+    include_modules: Sequence[str] = ()
+    exclude_modules: Sequence[str] = ()
+    include_functions: Sequence[str] = ()
+    exclude_functions: Sequence[str] = ()
+    marker_tables: Sequence[str] = TABLES
+    max_size: int = 2 * 10**9
+    metrics_rate: float | None = None
+    cpus: Sequence[int] | None = None
+
+    def page(self) -> bytes:
+        periods = b"".join(
+            _PERIOD.pack(round(delay * 1e9), round(duration * 1e9), repeat)
+            for delay, duration, repeat in self._checked_periods()
+        )
+        first, last = self._checked_occurrences()
+        return PAGE.pack(
+            MAGIC,
+            VERSION,
+            self._options(),
+            self._checked_size() // PACKAGE_BYTES_PER_LOG_BYTE,
+            0,
+            time.clock_gettime_ns(time.CLOCK_BOOTTIME),
+            first,
+            last,
+            len(self.collection_periods),
+            periods,
+            _fitted(
+                (self.only_in or "").encode(errors="backslashreplace"), 575, "the range's name"
+            ),
+            _fitted(self._filters(), 3070, "the filters"),
+        )
+
+    def _options(self) -> int:
+        if unknown := set(self.marker_tables) - set(TABLES):
+            raise Error(f"{min(unknown)!r} is not a marker table. Choose from {', '.join(TABLES)}.")
+        if self.selected_regions and "control" not in self.marker_tables:
+            raise Error("selected regions could never begin without the control table. Add it.")
+        switches = [self.exact, self.markers_only, self.selected_regions]
+        switches += [table in self.marker_tables for table in TABLES]
+        switches.append(os.environ.get("LONGPOLE_CLOCK") == "boottime")
+        return sum(bool(on) << bit for bit, on in enumerate(switches))
+
+    def _filters(self) -> bytes:
+        filters = b""
+        for field, letter in _FILTER_LETTERS.items():
+            patterns = getattr(self, field)
+            for pattern in [patterns] if isinstance(patterns, str) else patterns:
+                filters += f"{letter}{pattern}\0".encode(errors="backslashreplace")
+        return filters
+
+    def _checked_periods(self) -> Sequence[tuple[float, float, int]]:
+        periods = self.collection_periods
+        if len(periods) > 16 or not all(
+            0 <= d < 1e9 and 1e-9 <= t < 1e9 and 0 <= n < 1e9 for d, t, n in periods
+        ):
+            raise Error("give up to 16 collection periods, each with a duration above 0.")
+        return periods
+
+    def _checked_occurrences(self) -> tuple[int, int]:
+        if self.occurrences is None:
+            return 1, 2**63
+        if not self.only_in or not 1 <= self.occurrences[0] <= self.occurrences[1] < 2**63:
+            raise Error(
+                "occurrences count from 1, and are those of the range that --only-in names."
+            )
+        return self.occurrences
+
+    def _checked_size(self) -> int:
+        if not 10**6 <= self.max_size < 2**63:
+            raise Error(
+                f"a recording cannot be kept to {self.max_size:,} bytes. Allow 1MB or more."
+            )
+        return int(self.max_size)
+
+
+def _fitted(text: bytes, room: int, what: str) -> bytes:
+    if len(text) > room:
+        raise Error(f"{what} may take {room:,} bytes, not {len(text):,}. Use a shorter form.")
+    return text
+
+
+class Control(NamedTuple):
+    """What a reader needs of the file."""
+
+    lost_logs: int = 0
+    filters: Sequence[tuple[str, str]] = ()
+    """Each a field of Settings, and a pattern."""
+    samples: bytes = b""
+
+
+def parse(data: bytes) -> Control:
+    if len(data) < PAGE.size:
+        return Control()
+    fields, field_of = PAGE.unpack_from(data), {v: k for k, v in _FILTER_LETTERS.items()}
+    filters = fields[-1].decode(errors="replace").split("\0")
+    whole = len(data) - (len(data) - PAGE.size) % SAMPLE.size
+    return Control(
+        fields[4],
+        [(field_of[f[0]], f[1:]) for f in filters if f[:1] in field_of],
+        data[PAGE.size : whole],
+    )

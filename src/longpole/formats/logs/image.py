@@ -1,0 +1,128 @@
+"""The logs of one program image: a process from its start or an exec to its end or the next exec."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from longpole.formats.logs.layout import Log, Record, decode
+from longpole.model.builder import Builder
+from longpole.model.columns import I64, Ints, pick
+from longpole.model.events import UNFINISHED, Args
+
+
+@dataclass(eq=False)
+class Thread:
+    log: Log
+    track: int
+    cut_at: int
+    """Where a span that never ended stops: nothing is known of a thread past its log's end."""
+    first: int = 2**62
+    last: int = 0
+    """The extent of its spans so far."""
+
+    def add_spans(self, builder: Builder, begins: I64, ends: I64, label: I64) -> I64:
+        """From pairs of records. An end of -1 is one that never came."""
+        start = self.log.time[begins]
+        end = np.maximum(start, pick(self.log.time, ends, self.cut_at))
+        self.include(start, end)
+        flags = np.where(ends < 0, UNFINISHED, 0)
+        return builder.add_spans(start=start, end=end, track=self.track, label=label, flags=flags)
+
+    def include(self, start: I64, end: I64) -> None:
+        self.first, self.last = int(start.min(initial=self.first)), int(end.max(initial=self.last))
+
+
+@dataclass(eq=False)
+class Image:
+    logs: list[Log]
+    process: int = -1
+    end: int = 0
+
+    @cached_property
+    def notes(self) -> list[tuple[str, bytes, int]]:
+        """Each key and value that the process gave about itself, with its time, in time order."""
+        notes = [
+            (decode(text.partition(b"=")[0]), text.partition(b"=")[2], time)
+            for log in self.logs
+            for text, time in zip(
+                log.each_text(Record.INFO), log.time[log.rows(Record.INFO)].tolist(), strict=True
+            )
+        ]
+        return sorted(notes, key=lambda note: note[2])
+
+    @cached_property
+    def info(self) -> dict[str, bytes]:
+        return {key: value for key, value, _ in self.notes}
+
+    def all_of(self, wanted: str) -> list[str]:
+        return [decode(value) for key, value, _ in self.notes if key == wanted]
+
+    @cached_property
+    def pauses(self) -> list[tuple[int, int]]:
+        """When the gate was shut. The first may start at 0, and the last may end at 2**62."""
+        changes = sorted(
+            (time, is_open)
+            for log in self.logs
+            for rows in [log.rows(Record.GATE)]
+            for time, is_open in zip(
+                log.time[rows].tolist(), log.payload[rows].tolist(), strict=True
+            )
+        )
+        wanted = Record.ENTER, Record.BEGIN, Record.MARK, Record.WAIT
+        pauses: list[tuple[int, int]] = []
+        since = None
+        for time, is_open in [*changes, (2**62, 1)]:
+            if since is None and not is_open:
+                is_first = not pauses and not any(
+                    (log.time[log.rows(*wanted)] < time).any() for log in self.logs
+                )
+                since = 0 if is_first else time
+            elif since is not None and is_open:
+                pauses.append((since, time))
+                since = None
+        return pauses
+
+    @cached_property
+    def watched(self) -> tuple[int, int]:
+        """From the gate's first opening to its last shutting."""
+        pauses = self.pauses
+        first = pauses[0][1] if pauses and pauses[0][0] == 0 else 0
+        return first, pauses[-1][0] if pauses and pauses[-1][1] == 2**62 else 2**62
+
+    def threads(self, builder: Builder) -> list[Thread]:
+        older = dict(note.partition(":")[::2] for note in self.all_of("thread"))
+        return [
+            Thread(
+                log,
+                builder.thread(
+                    self.process, log.header.tid, _name(log) or older.get(str(log.header.tid))
+                ),
+                self._cut_at(log),
+            )
+            for log in self.logs
+        ]
+
+    def _cut_at(self, log: Log) -> int:
+        if log.header.stop_errno:
+            return log.header.stop_time
+        ended = log.objects_in("thread-end:")
+        return min(int(log.time[ended[-1]]) if len(ended) else self.end, self.watched[1])
+
+
+def _name(log: Log) -> str | None:
+    """The last name, but one given through ROCTx before any that a library gave."""
+    ranks = log.keys(log.rows(Record.THREAD_NAME)).tolist()
+    names = sorted(
+        zip(ranks, log.each_text(Record.THREAD_NAME), strict=True), key=lambda name: name[0]
+    )
+    return decode(names[-1][1]) if names else None
+
+
+def arguments(builder: Builder, owners: Ints, position: int, name: str, values: Ints) -> Args:
+    text = builder.text
+    return Args.of(
+        event=owners, position=position, type=text("string"), name=text(name), value=values
+    )

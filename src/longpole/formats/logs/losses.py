@@ -1,0 +1,86 @@
+"""What a recording lacks, and what it cost the program."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+import numpy as np
+
+from longpole.formats.logs.image import Image
+from longpole.formats.logs.layout import OVER_BUDGET, Header, Record, decode
+from longpole.model.system import Process
+from longpole.model.units import count
+
+UNRECORDABLE = (
+    "A program is recorded only if it is dynamically linked, is not set-user-ID, and inherits "
+    "LD_PRELOAD and LONGPOLE_LOGS."
+)
+_PROBLEMS = {
+    "c_calls": "this Python is too new for calls of C functions to be recorded. "
+    "Their time stays with their callers.",
+    "hooks": "Python calls were not recorded, because another tool holds the interpreter's hooks.",
+    "hook_replaced": "Python calls were recorded only until the program set its own profile hook.",
+    "diverted": "for a time it recorded into another folder with longpole.record(), and not here.",
+    "waits": "its threads' waits could not be watched. Use `longpole run` for those.",
+}
+# Rough costs in nanoseconds, of what the target does not measure for itself.
+_RECORD_NS, _NAME_NS = 30, 3000
+
+
+def warnings(process: Process, images: list[Image]) -> Iterator[tuple[str, str]]:
+    for problem in dict.fromkeys(
+        problem for image in images for problem in image.all_of("problem")
+    ):
+        if problem in _PROBLEMS:
+            yield "partly_recorded", _PROBLEMS[problem]
+    last = images[-1].info
+    if program := last.get("exec"):
+        yield "not_recorded", f"it became {decode(program)}, which was not recorded. {UNRECORDABLE}"
+    logs = [log for image in images for log in image.logs]
+    if pops := sum(len(log.rows(Record.STRAY_END)) for log in logs):
+        yield "stray_pops", f"{count(pops, 'pop')} found no open range."
+    if lossy := [log.header for log in logs if log.header.stop_errno or _dropped(log.header)]:
+        since = (min(header.stop_time for header in lossy) - (process.start or 0)) / 1e9
+        yield (
+            "dropped_events",
+            f"{count(sum(header.dropped_calls for header in lossy), 'call')} and "
+            f"{count(sum(header.dropped_markers for header in lossy), 'marker')} were dropped, from "
+            f"{since:.3f} s after its start ({'; '.join(sorted(set(map(_cause, lossy))))}).",
+        )
+
+
+def python_was_missed(process: Process) -> Iterator[tuple[str, str]]:
+    if process.program.startswith(("python", "pypy")):
+        yield (
+            "python_not_recorded",
+            "Python calls were not recorded. That needs CPython 3.10 or later with the GIL, "
+            "started without -I, -E or -S, and with PYTHONPATH as longpole set it.",
+        )
+
+
+def _dropped(header: Header) -> int:
+    return header.dropped_calls + header.dropped_markers + header.dropped_other
+
+
+def _cause(header: Header) -> str:
+    if header.stop_errno == OVER_BUDGET:
+        return "the recording reached --max-size"
+    return os.strerror(header.stop_errno) if header.stop_errno else "inside a signal handler"
+
+
+def overhead(image: Image, call_cost: bytes) -> int:
+    """From the counts of records and the costs of a call that the target measured as it started."""
+    try:
+        recorded, ignored = (min(max(0, int(cost)), 10**6) for cost in call_cost.split(b","))
+    except ValueError:
+        recorded, ignored = 2 * _RECORD_NS, 0
+    total = 0
+    for log in image.logs:
+        counts = np.bincount(log.type, minlength=max(Record) + 1).tolist()
+        calls = counts[Record.ENTER] + counts[Record.ENTER_UNSEEN]
+        others = sum(counts[Record.MARK :]) * _RECORD_NS + counts[Record.NAME] * _NAME_NS
+        total += (
+            calls * recorded + (log.header.ignored + log.header.dropped_calls) * ignored + others
+        )
+    return total

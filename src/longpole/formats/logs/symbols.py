@@ -1,0 +1,62 @@
+"""Names for the addresses of native functions, from the symbol tables of their ELF files."""
+
+from __future__ import annotations
+
+import ctypes
+import os.path
+from functools import cache
+from typing import Any
+
+
+class Symbols:
+    def __init__(self) -> None:
+        self._tables: dict[str, dict[int, str]] = {}
+
+    def name(self, file: str, address: int) -> str:
+        """The file's name and the address if the file is gone or stripped."""
+        if file not in self._tables:
+            self._tables[file] = _functions_in(file)
+        symbol = self._tables[file].get(address)
+        return demangle(symbol) if symbol else f"{os.path.basename(file)}+{address:#x}"
+
+
+def _functions_in(file: str) -> dict[int, str]:
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+    from elftools.elf.sections import SymbolTableSection
+
+    if not os.path.isfile(file):
+        return {}
+    try:
+        with open(file, "rb") as stream:
+            return {
+                symbol["st_value"]: symbol.name
+                for table in ELFFile(stream).iter_sections()
+                if isinstance(table, SymbolTableSection)
+                for symbol in table.iter_symbols()
+                if symbol["st_info"]["type"] == "STT_FUNC" and symbol["st_shndx"] != "SHN_UNDEF"
+            }
+    except (OSError, ELFError):
+        return {}
+
+
+@cache
+def _cxa_demangle() -> Any:
+    """The C++ runtime's own demangler, which NumPy already depends on."""
+    try:
+        function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
+    except (OSError, AttributeError):
+        return None
+    function.restype = ctypes.c_void_p
+    return function
+
+
+def demangle(symbol: str) -> str:
+    if not symbol.startswith("_Z") or not (function := _cxa_demangle()):
+        return symbol
+    if not (text := function(symbol.encode(), None, None, ctypes.byref(ctypes.c_int()))):
+        return symbol
+    try:
+        return ctypes.string_at(text).decode(errors="replace")
+    finally:
+        ctypes.CDLL(None).free(ctypes.c_void_p(text))

@@ -1,0 +1,147 @@
+"""Waits, signals, and what went through pipes and sockets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from longpole.formats.logs import layout
+from longpole.formats.logs.image import Image, Thread, arguments
+from longpole.formats.logs.layout import Log, Record
+from longpole.model import events
+from longpole.model.builder import Builder
+from longpole.model.columns import I64, per_distinct, pick
+from longpole.model.events import Kind
+from longpole.native import loops
+
+_WRITE_WAIT = layout.WAIT_NAMES.index(events.WRITE_WAIT)
+_ROOM = ":room"
+
+
+class Waits:
+    """It sees all logs first, since the two ends of a pipe or a socket may be in any of them."""
+
+    def __init__(self, builder: Builder, logs: list[Log]) -> None:
+        self._builder = builder
+        self._connections: dict[int, int] = {}
+        for log in logs:
+            rows = log.rows(Record.CONNECTED)
+            self._connections.update(
+                zip(log.payload[rows].tolist(), log.numbers(rows).tolist(), strict=True)
+            )
+        self._written = {self._name(n, True) for log in logs for n in _objects(log, Record.WROTE)}
+        self._read = {self._name(n, False) for log in logs for n in _objects(log, Record.READ)}
+        self._awaited: set[str] = set()
+        for log in logs:
+            begins, ends = _pairs(log)
+            woken = zip(
+                log.payload[begins[ends >= 0]].tolist(),
+                log.payload[ends[ends >= 0]].tolist(),
+                strict=True,
+            )
+            self._awaited |= {self._cause(*pair) for pair in set(woken)}
+
+    def add(self, image: Image, thread: Thread) -> None:
+        self._add_waits(thread)
+
+        def add(
+            record: Record, name: str, text: Callable[[int], str | None], number: str | None = None
+        ) -> None:
+            self._add_instants(image, thread, record, name, text, number)
+
+        add(Record.SIGNAL, events.SIGNAL, layout.object_text)
+        add(Record.RECEIVE, events.RECEIVE, layout.object_text, "back")
+        # Only what has a recorded other end is worth a row. A program's output has none.
+        add(
+            Record.WROTE,
+            events.SIGNAL,
+            lambda n: _if_in(self._name(n, True), self._read, self._awaited),
+            "bytes",
+        )
+        add(
+            Record.READ,
+            events.RECEIVE,
+            lambda n: _if_in(self._name(n, False), self._written),
+            "bytes",
+        )
+        add(
+            Record.READ,
+            events.SIGNAL,
+            lambda n: _if_in(self._name(n, False) + _ROOM, self._awaited),
+        )
+
+    def _name(self, channel: int, is_writing: bool) -> str:
+        """One direction of a connection is named after the end that reads."""
+        end = self._connections.get(channel)
+        return layout.object_text(channel) if end is None else f"/connection:{end ^ is_writing:#x}"
+
+    def _cause(self, wait: int, woken_by: int) -> str:
+        if woken_by in layout.NO_OBJECT:
+            return layout.NO_OBJECT[woken_by]
+        return (
+            self._name(woken_by, True) + _ROOM
+            if wait == _WRITE_WAIT
+            else self._name(woken_by, False)
+        )
+
+    def _add_waits(self, thread: Thread) -> None:
+        def label(wait: int) -> int:
+            name = layout.WAIT_NAMES[wait] if wait < len(layout.WAIT_NAMES) else "wait"
+            return builder.label(Kind.CALL, events.WAIT, name)
+
+        log, builder = thread.log, self._builder
+        begins, ends = _pairs(log)
+        spans = thread.add_spans(builder, begins, ends, per_distinct(label, log.payload[begins]))
+        waits, woken_by = log.payload[begins[ends >= 0]], log.payload[ends[ends >= 0]]
+        objects = per_distinct(lambda *pair: builder.text(self._cause(*pair)), waits, woken_by)
+        builder.add_details(arguments(builder, spans[ends >= 0], 0, "object", objects))
+
+    def _add_instants(
+        self,
+        image: Image,
+        thread: Thread,
+        record: Record,
+        name: str,
+        text: Callable[[int], str | None],
+        number: str | None,
+    ) -> None:
+        def text_index(payload: int) -> int:
+            return -1 if (found := text(payload)) is None else builder.text(found)
+
+        log, builder = thread.log, self._builder
+        rows = log.rows(record)
+        rows = rows[(log.time[rows] >= image.watched[0]) & (log.time[rows] <= image.watched[1])]
+        if not len(rows):
+            return
+        objects = per_distinct(text_index, log.payload[rows])
+        rows, objects = rows[objects >= 0], objects[objects >= 0]
+        instants = add_sync(builder, thread.track, log.time[rows], name, objects)
+        if number:
+            values = per_distinct(lambda value: builder.text(str(value)), log.numbers(rows))
+            builder.add_instant_args(arguments(builder, instants, 1, number, values))
+
+
+def add_sync(builder: Builder, track: int, time: I64, name: str, objects: I64) -> I64:
+    instants = builder.add_instants(
+        time=time, track=track, label=builder.label(Kind.CALL, events.SYNC, name)
+    )
+    builder.add_instant_args(arguments(builder, instants, 0, "object", objects))
+    return instants
+
+
+def _pairs(log: Log) -> tuple[I64, I64]:
+    """The records that begin and end each wait. A call that turned out not to block is none."""
+    rows = log.rows(Record.WAIT, Record.WOKEN)
+    is_begin = log.type[rows] == Record.WAIT
+    ends = pick(rows, loops.pair_calls(is_begin, np.zeros(len(rows), np.int64))[is_begin])
+    blocked = pick(log.payload, ends) != layout.DID_NOT_BLOCK
+    return rows[is_begin][blocked], ends[blocked]
+
+
+def _objects(log: Log, record: Record) -> list[int]:
+    return list(set(log.payload[log.rows(record)].tolist()))
+
+
+def _if_in(name: str, *groups: set[str]) -> str | None:
+    return name if any(name in group for group in groups) else None

@@ -1,0 +1,1 @@
+"""This folder is put on the target's PYTHONPATH, so it holds nothing else."""

@@ -1,0 +1,33 @@
+"""The process beside `longpole.record()`: it samples its parent, and then writes the package.
+
+If it fails, the logs stay, and every command opens them.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import sys
+from pathlib import Path
+
+from longpole.formats.logs import control
+from longpole.recorder.launcher import Run
+from longpole.recorder.sampler import Sampler
+from longpole.recorder.supervisor import Outcome
+
+
+def main(folder: Path, settings: control.Settings) -> None:
+    parent = os.getppid()
+    sampler = Sampler(folder / control.FOLDER, parent, settings)
+    while not select.select([sys.stdin], [], [], min(sampler.sample_if_due(), 0.2))[0]:
+        if os.getppid() != parent:
+            break
+    os.nice(10)  # The program goes on, and comes first.
+    from longpole.recorder.finish import finish
+
+    finish(Run(folder, sys.executable, dict(os.environ), Outcome(parent, 0, 0)))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), control.Settings(**json.loads(sys.argv[2])))

@@ -1,0 +1,116 @@
+"""`longpole.record()`: recording part of the process that calls it."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from longpole import markers
+from longpole.errors import Error
+from longpole.formats.logs import control
+from longpole.native import built_file
+from longpole.recorder.boot._longpole_boot import watch
+from longpole.recorder.folder import prepare, remove_package
+
+_active: Recording | None = None
+
+
+def record(folder: str | os.PathLike[str], *, force: bool = False, **settings: Any) -> Recording:
+    """Record all threads of this process, in a `with` block or from `start()` to `stop()`.
+
+    The keywords are those of `longpole run`'s flags, as docs/python-api.md lists them.
+    """
+    return Recording(Path(folder), control.Settings(**settings), force)
+
+
+class Recording:
+    """Stopping takes no time: a helper process writes the package, and the logs open meanwhile."""
+
+    def __init__(self, folder: Path, settings: control.Settings, force: bool) -> None:
+        self._folder, self._settings, self._force = folder.absolute(), settings, force
+        self._helper: subprocess.Popen[bytes] | None = None
+        self._outer_logs: bytes | None = None
+        self._pid = 0
+
+    def __enter__(self) -> Recording:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        global _active
+        if _active is not None and _active._pid == os.getpid():
+            raise Error(
+                f"this process is recording into {_active._folder} already. Stop that first."
+            )
+        self.wait()
+        probe = markers.load_probe()
+        prepare(self._folder, self._settings, self._force)
+        remove_package(self._folder)
+        self._outer_logs = probe.folder()
+        if self._outer_logs:
+            probe.info("problem=diverted")
+            probe.stop()
+        self._pid, self._helper = os.getpid(), self._start_helper()
+        atexit.register(self.wait)
+        atexit.register(self.stop)
+        if not probe.start(os.fsencode(self._folder / control.FOLDER)):
+            raise Error(
+                f"cannot record into {self._folder}: it does not support mapped files. Choose another."
+            )
+        _active = self
+        # Under `longpole run` the library is preloaded, and there is nothing to do.
+        if not self._outer_logs and not probe.watch_waits(
+            os.fsencode(built_file("liblongpole-preload.so"))
+        ):
+            probe.info("problem=waits")
+        for thread in threading.enumerate():
+            probe.info(f"thread={thread.native_id}:{thread.name}")
+        watch(probe)
+
+    def stop(self) -> None:
+        """Nothing happens if it is not recording, or in a forked child."""
+        global _active
+        if _active is not self or self._pid != os.getpid():
+            return
+        _active = None
+        markers.probe.stop()
+        if self._helper and self._helper.stdin:
+            # A byte, because forked children hold the pipe open too.
+            with contextlib.suppress(BrokenPipeError), self._helper.stdin as pipe:
+                pipe.write(b".")
+        if self._outer_logs and markers.probe.start(self._outer_logs):
+            watch(markers.probe)
+
+    def wait(self) -> None:
+        """After `stop()`, wait until the package is on disk. The interpreter's exit does this too."""
+        if self._helper and self._pid == os.getpid() and _active is not self:
+            self._helper.wait()
+            self._helper = None
+
+    def _start_helper(self) -> subprocess.Popen[bytes]:
+        """It has a session of its own, so that it outlives a Ctrl-C and finishes the recording."""
+        settings = {
+            name: list(value) if isinstance(value, range) else value
+            for name, value in dataclasses.asdict(self._settings).items()
+        }
+        return subprocess.Popen(
+            [sys.executable, "-m", "longpole.recorder.helper", self._folder, json.dumps(settings)],
+            env={name: value for name, value in os.environ.items() if name != "LONGPOLE_LOGS"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            cwd="/",
+            start_new_session=True,
+        )

@@ -1,0 +1,164 @@
+"""Sampling every recorded process from outside, through /proc."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from longpole.errors import Error
+from longpole.formats.logs import control
+from longpole.formats.logs.control import Metric, Settings
+
+_DEFAULT_RATE = 20
+_ROUNDS_PER_HALVING = 2000
+_DEFAULT_CPUS = 8
+_PACKAGE_BYTES_PER_SAMPLE = 260
+_TICKS = os.sysconf("SC_CLK_TCK")
+
+
+def chosen_cpus(settings: Settings) -> Sequence[int]:
+    if settings.metrics_rate is not None and not 0 <= settings.metrics_rate <= 1000:
+        raise Error(f"cannot sample {settings.metrics_rate} times a second. Choose from 0 to 1000.")
+    if settings.cpus is None:
+        return sorted(os.sched_getaffinity(0))[:_DEFAULT_CPUS]
+    if absent := [
+        cpu for cpu in settings.cpus if not os.path.isdir(f"/sys/devices/system/cpu/cpu{cpu}")
+    ]:
+        raise Error(
+            f"this machine has no CPU {absent[0]}. Choose from 0 to {(os.cpu_count() or 1) - 1}."
+        )
+    return settings.cpus
+
+
+class Sampler:
+    def __init__(self, logs: Path, root: int, settings: Settings) -> None:
+        self._logs, self._root, self._cpus = logs, root, chosen_cpus(settings)
+        self._is_adaptive = settings.metrics_rate is None
+        rate = _DEFAULT_RATE if settings.metrics_rate is None else settings.metrics_rate
+        self._interval = 1 / rate if rate else math.inf
+        self._due = time.monotonic() if rate else math.inf
+        self._share = settings.max_size // 8 // _PACKAGE_BYTES_PER_SAMPLE
+        self._rounds = self._samples = 0
+        self._alive: dict[int, dict[str, int]] = {root: {}}
+        """For each process, the context switches of every thread that it has had."""
+        self._known, self._listed_at = {root}, 0
+
+    def sample_if_due(self) -> float:
+        """Return the seconds until it is next due."""
+        started = time.monotonic()
+        if started >= self._due:
+            with contextlib.suppress(OSError):  # A full disk or a deleted folder is reported later.
+                self._sample()
+            self._slow_down_if_long()
+            # With thousands of threads a round takes long, and must not take a core from the job.
+            self._due = started + max(self._interval, 10 * (time.monotonic() - started))
+        return max(0, self._due - time.monotonic())
+
+    def _slow_down_if_long(self) -> None:
+        """Halving the rate again and again keeps a run of days to a few times a minute's samples."""
+        self._rounds += 1
+        if self._samples > self._share or (
+            self._is_adaptive and self._rounds > _ROUNDS_PER_HALVING
+        ):
+            self._interval *= 2
+            self._share = self._samples + (
+                self._share // 2 if self._samples > self._share else self._share
+            )
+            self._rounds = 0
+
+    def _sample(self) -> None:
+        self._find_new_processes()
+        rows = []
+        for pid in list(self._alive):
+            values = [(metric, 0, value) for metric, value in self._process(pid).items()]
+            values += self._frequencies() if values and pid == self._root else []
+            now = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+            rows += [
+                control.SAMPLE.pack(now, pid, control.METRICS.index(m), cpu, v)
+                for m, cpu, v in values
+            ]
+        self._samples += len(rows)
+        descriptor = os.open(self._logs / control.FILE, os.O_WRONLY | os.O_APPEND)
+        try:
+            os.write(descriptor, b"".join(rows))
+        finally:
+            os.close(descriptor)
+
+    def _find_new_processes(self) -> None:
+        changed_at = self._logs.stat().st_mtime_ns
+        # The folder's time is coarse, so one that changed a moment ago may have changed again.
+        if changed_at > self._listed_at - 10**9:
+            self._listed_at = time.time_ns()
+            for pid in logged_pids(self._logs) - self._known:
+                self._known.add(pid)
+                self._alive[pid] = {}
+
+    def _process(self, pid: int) -> dict[Metric, float]:
+        """Nothing once the process has ended: a zombie's zeros are no measurement."""
+        try:
+            status = _read(f"/proc/{pid}/status")
+            fields = _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+            switches = self._switches(pid)
+        except OSError:
+            fields = []
+        if not fields or fields[0] in "ZX":
+            del self._alive[pid]
+            return {}
+        return control.memory_metrics(status) | {
+            control.SWITCHES: switches,
+            control.FAULTS: int(fields[7]) + int(fields[9]),
+            control.USER_TIME: int(fields[11]) / _TICKS,
+            control.KERNEL_TIME: int(fields[12]) / _TICKS,
+        }
+
+    def _switches(self, pid: int) -> float:
+        """/proc counts them only by thread, and forgets a thread that has ended."""
+        by_thread = self._alive[pid]
+        for tid in os.listdir(f"/proc/{pid}/task"):
+            with contextlib.suppress(OSError):
+                counts = _read(f"/proc/{pid}/task/{tid}/status").split("voluntary_ctxt_switches:")[
+                    1:
+                ]
+                by_thread |= {tid: sum(int(text.split()[0]) for text in counts)} if counts else {}
+        return sum(by_thread.values()) if by_thread else math.nan
+
+    def _frequencies(self) -> list[tuple[Metric, int, float]]:
+        found = dict(_from_cpufreq(self._cpus))
+        found = dict(_from_cpuinfo()) | found if len(found) < len(self._cpus) else found
+        values = [(control.FREQUENCY, cpu, found.get(cpu, math.nan)) for cpu in self._cpus]
+        self._cpus = [cpu for cpu in self._cpus if cpu in found]
+        return values
+
+
+def logged_pids(logs: Path) -> set[int]:
+    prefixes = (name.partition("-")[0] for name in os.listdir(logs))
+    return {int(prefix) for prefix in prefixes if prefix.isdecimal()}
+
+
+def _read(path: str) -> str:
+    with open(path, errors="replace") as file:
+        return file.read()
+
+
+def _from_cpufreq(cpus: Sequence[int]) -> Iterator[tuple[int, float]]:
+    for cpu in cpus:
+        with contextlib.suppress(OSError, ValueError):
+            yield (
+                cpu,
+                int(_read(f"/sys/devices/system/cpu/cpu{cpu}/cpufreq/scaling_cur_freq")) / 1000,
+            )
+
+
+def _from_cpuinfo() -> Iterator[tuple[int, float]]:
+    with contextlib.suppress(OSError, ValueError):
+        for block in _read("/proc/cpuinfo").split("\n\n"):
+            fields = {
+                key.strip(): value
+                for key, _, value in (line.partition(":") for line in block.splitlines())
+            }
+            if "cpu MHz" in fields and "processor" in fields:
+                yield int(fields["processor"]), float(fields["cpu MHz"])

@@ -1,0 +1,196 @@
+"""Whatever happens to the recording, the program goes on."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import longpole
+from longpole.formats.logs import control
+from support.commands import LONGPOLE, ROOT, cli, compiled, record, record_command, script
+from support.traces import calls, codes
+
+EMIT = """
+    import longpole
+    def emit(count):
+        for _ in range(count):
+            with longpole.region("range"): pass
+"""
+
+
+def test_thousands_of_threads(tmp_path):
+    source = """
+        import threading, longpole
+        for _ in range(15):
+            barrier = threading.Barrier(200)
+            threads = [threading.Thread(target=lambda: (barrier.wait(), longpole.mark("ran"))) for _ in range(200)]
+            [thread.start() for thread in threads]
+            [thread.join() for thread in threads]
+    """
+    assert calls(record(tmp_path, source, flags=["--markers-only"]).trace) == {"ran": 3000}
+
+
+def test_a_program_that_closes_every_descriptor_and_reuses_the_numbers(tmp_path):
+    source = f"""{EMIT}
+    import os
+    emit(1000)
+    os.closerange(3, 1000)
+    files = [open(f"mine{{index}}", "w") for index in range(5)]
+    emit(50_000)
+    print([file.fileno() for file in files], [os.path.getsize(file.name) for file in files])
+    """
+    recorded = record(tmp_path, source)
+    assert recorded.stdout == "[3, 4, 5, 6, 7] [0, 0, 0, 0, 0]\n"
+    assert calls(recorded.trace)["range"] == 51_000
+
+
+def test_a_limit_on_file_size_stops_the_recording_and_not_the_program(tmp_path):
+    source = f"""{EMIT}
+    import resource, signal
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
+    emit(50_000)
+    """
+    recorded = record(tmp_path, source, flags=["--markers-only"])
+    assert f"{50_000 - calls(recorded.trace)['range']:,} markers were dropped" in recorded.stderr
+    assert "File too large" in recorded.stderr
+
+
+def test_a_full_disk_stops_the_recording_and_keeps_the_logs(tmp_path):
+    (tmp_path / "small").mkdir()
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    mount = "mount -t tmpfs -o size=600k none small"
+    if subprocess.run([*private, mount], cwd=tmp_path, capture_output=True).returncode:
+        pytest.skip("cannot mount a small file system in a private namespace")
+    program = script(tmp_path, f"{EMIT}\n    emit(100_000)\n    print('went on')")
+    command = [*LONGPOLE, "run", "--markers-only", "-o", "small/out", "--", sys.executable, program]
+    shell = f'{mount} && "$@" && cp -r small/out kept'
+    done = subprocess.run(
+        [*private, shell, "sh", *command], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout) == (0, "went on\n")
+    assert "The logs are kept" in done.stderr
+    assert [path.name for path in (tmp_path / "kept").iterdir()] == ["logs"]
+    assert "No space left on device" in cli("summary", tmp_path / "kept").stdout
+
+
+def test_signal_handlers_run_and_their_exceptions_arrive(tmp_path, python):
+    source = """
+        import signal
+        def interrupt(*_): raise KeyboardInterrupt
+        signal.signal(signal.SIGALRM, interrupt)
+        caught = 0
+        for _ in range(100):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.0005)
+                while True:
+                    eval("(lambda: 0)()")
+            except KeyboardInterrupt:
+                caught += 1
+        print(caught)
+    """
+    assert record(tmp_path, source, python).stdout == "100\n"
+
+
+def test_the_programs_own_profiler_works(tmp_path, python):
+    source = """
+        import cProfile, pstats, sys
+        def work(): pass
+        with cProfile.Profile() as profile:
+            work()
+        print(any(name == "work" for _, _, name in pstats.Stats(profile).stats), sys.version_info < (3, 12))
+    """
+    recorded = record(tmp_path, source, python)
+    worked, shares_one_hook = recorded.stdout.split()
+    assert worked == "True"
+    assert ("partly_recorded" in codes(recorded.trace)) == (shares_one_hook == "True")
+
+
+def test_a_static_program_runs_and_the_reason_is_given(tmp_path):
+    program = compiled(tmp_path, "int main(void) { return 3; }", "-static")
+    done = cli("run", "--", program, cwd=tmp_path)
+    assert done.returncode == 3
+    assert "nothing was recorded" in done.stderr
+    assert "statically linked" in done.stderr
+    recorded = record_command(tmp_path, "env", program, status=3)
+    assert codes(longpole.summary(recorded.trace)) >= {"not_recorded"}
+    assert "incomplete" not in codes(longpole.summary(recorded.trace))
+
+
+STRESS = """
+    #include <pthread.h>
+    #include <signal.h>
+    #include <stdlib.h>
+    #include <string.h>
+    #include <sys/time.h>
+    #include <sys/wait.h>
+    #include <unistd.h>
+    #include "log/calls.h"
+    #include "log/markers.h"
+
+    static struct lp_function shared;
+    static char text[2 * LP_MAX_TEXT];
+    static void on_timer(int number) { lp_append(LP_SIGNAL, LP_OBJECT(LP_ADDRESS, number)); }
+
+    static void *emit(void *unused) {
+        for (int i = 0; i < 5000; i++) {
+            lp_push("range");
+            lp_enter(&shared);
+            lp_stop_range(lp_start_range(text + sizeof text - 1 - (i % 500 ? i % 40 : i * 6)));
+            lp_exit(&shared);
+            lp_pop();
+        }
+        return unused;
+    }
+
+    int main(void) {
+        pthread_t threads[4];
+        memset(text, 'x', sizeof text - 1);
+        if (fork() == 0)
+            return emit(NULL), 0;
+        lp_define(&shared, "python", "shared", "file", 1, "module");
+        signal(SIGALRM, on_timer);
+        setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, NULL);
+        for (int i = 0; i < 4; i++) pthread_create(&threads[i], NULL, emit, NULL);
+        for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
+        setitimer(ITIMER_REAL, &(struct itimerval){{0, 0}, {0, 0}}, NULL);
+        /* New logs begin and end under the feet of running threads. */
+        for (int i = 0; i < 4; i++) pthread_create(&threads[i], NULL, emit, NULL);
+        for (int i = 0; i < 10; i++) {
+            lp_stop();
+            lp_start(getenv("SECOND_LOGS"));
+            lp_pause_or_resume(i % 2 ? LP_CALL_RESUME : LP_CALL_PAUSE, 0);
+            usleep(500);
+        }
+        for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
+        int status;
+        wait(&status);
+        return status != 0;
+    }
+"""
+
+
+@pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
+def test_the_log_writer_is_clean_under_sanitizers(tmp_path, sanitizer):
+    native = ROOT / "native"
+    flags = (
+        f"-fsanitize={sanitizer}",
+        "-fno-sanitize-recover=all",
+        "-O1",
+        "-g",
+        "-w",
+        "-D_GNU_SOURCE",
+        f"-I{native}",
+    )
+    program = compiled(tmp_path, STRESS, *flags, *native.glob("log/*.c"))
+    folders = {"LONGPOLE_LOGS": tmp_path / "first", "SECOND_LOGS": tmp_path / "second"}
+    for folder in folders.values():
+        folder.mkdir()
+        (folder / control.FILE).write_bytes(control.Settings(exact=True).page())
+    # Older sanitizers cannot start under the wide address randomisation of newer kernels.
+    done = subprocess.run(
+        ["setarch", "-R", program], env=os.environ | folders, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert calls(longpole.load(tmp_path / "first"))["range"] >= 25_000
