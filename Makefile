@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 NATIVE := CMakeLists.txt $(shell find native -type f)
 C_FILES := $(filter %.c %.h,$(NATIVE))
 
-.PHONY: demo test lint format bench clean
+.PHONY: demo test test-cpython lint format bench clean
 
 demo: $(VENV)/installed
 	$(BIN)/longpole run --force -o demo.rpdb -- $(BIN)/python examples/pipeline.py
@@ -12,6 +12,9 @@ demo: $(VENV)/installed
 
 test: $(VENV)/with-test
 	$(BIN)/pytest -n 2 $(PYTEST_FLAGS)
+
+test-cpython: $(VENV)/installed
+	$(BIN)/python tests/cpython_suites.py $(PYTHON)
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .

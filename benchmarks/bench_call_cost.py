@@ -2,9 +2,9 @@
 
 import tempfile
 
-from harness import LONGPOLE, output_of, print_table, python_with
+from harness import best_of, print_table, python_with, under_longpole
 
-ROUNDS = 7
+ROUNDS = 5
 PROGRAM = """
 import sys, time
 
@@ -29,15 +29,14 @@ __import__("os")._exit(0)
 
 
 def measure(python: object, folder: str) -> dict[str, float]:
-    """The best CPU time of each tool, system time included. They take turns, to share the noise."""
-    under_longpole = [*LONGPOLE, "run", "--exact", "--force", "-o", folder, "--"]
-    prefixes = {"untraced": [], "longpole": under_longpole, "cProfile": [], "VizTracer": []}
-    times: dict[str, list[float]] = {tool: [] for tool in prefixes}
-    for _ in range(ROUNDS):
-        for tool, prefix in prefixes.items():
-            times[tool].append(float(output_of(*prefix, python, "-c", PROGRAM, tool)))
-    untraced = min(times.pop("untraced"))
-    return {tool: min(each) - untraced for tool, each in times.items()}
+    commands = {
+        tool: [python, "-c", PROGRAM, tool]
+        for tool in ("untraced", "longpole", "cProfile", "VizTracer")
+    }
+    commands["longpole"][:0] = under_longpole(folder, "--exact")
+    times = best_of(commands, ROUNDS)
+    untraced = times.pop("untraced")
+    return {tool: time - untraced for tool, time in times.items()}
 
 
 def main() -> None:

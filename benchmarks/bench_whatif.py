@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 
-from harness import HERE, LONGPOLE, output_of, print_table
+from harness import HERE, output_of, print_table, under_longpole
 
 import longpole
 
@@ -33,7 +33,7 @@ def seconds_for(command: list[object]) -> float:
 def trial(program: str, changes: list[str], folder: str) -> list[tuple[float, float, float]]:
     """For each change: the run time, and the predicted and real gains. Real runs are not recorded."""
     command = [sys.executable, HERE / "programs/threaded.py", program]
-    output_of(*LONGPOLE, "run", "--force", "-o", folder, "--", *command)
+    output_of(*under_longpole(folder), *command)
     trace, before, results = longpole.load(folder), seconds_for(command), []
     for change in changes:
         name, _, factor = change.partition("=")

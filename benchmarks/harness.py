@@ -16,6 +16,19 @@ def output_of(*command: object, **options: object) -> str:
     return done.stdout
 
 
+def under_longpole(folder: str, *flags: str) -> list[object]:
+    return [*LONGPOLE, "run", *flags, "--force", "-o", folder, "--"]
+
+
+def best_of(commands: dict[str, list[object]], rounds: int) -> dict[str, float]:
+    """The least number that each command prints. They take turns, so that noise hits them alike."""
+    printed = [
+        {name: float(output_of(*command)) for name, command in commands.items()}
+        for _ in range(rounds)
+    ]
+    return {name: min(numbers[name] for numbers in printed) for name in commands}
+
+
 def python_with(version: str, *packages: str) -> Path | None:
     """An environment of that Python, kept beside ours. None if that Python is not on PATH."""
     environment = Path(sys.prefix, f"bench-{version}")

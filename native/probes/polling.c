@@ -12,7 +12,9 @@ int __poll_chk(struct pollfd *fds, nfds_t count, int timeout, size_t capacity);
 static int end(uint64_t began, int readable, int result)
 {
     uint64_t channel = readable >= 0 ? lp_channel(readable) : 0;
-    lp_end_io(began, result <= 0 ? LP_TIMED_OUT : channel ? channel : LP_UNKNOWN_CAUSE);
+    /* The signal that interrupts a poll is most often that of a child's end. */
+    uint64_t cause = result < 0 ? LP_OBJECT(LP_ANY_CHILD, 0) : channel ? channel : LP_UNKNOWN_CAUSE;
+    lp_end_io(began, result == 0 ? LP_TIMED_OUT : cause);
     return result;
 }
 

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 static void note_start(uint64_t before, pid_t child)
@@ -100,12 +101,45 @@ static bool begin_wait(int options)
     return waits;
 }
 
+/* A thread that asks again and again whether a child has ended, and sleeps between, is waiting. */
+static LP_THREAD_LOCAL struct {
+    uint64_t since, last_boottime, last_cpu;
+} polling;
+
+enum { LONGEST_NAP_NS = 250000000, IDLE_SHARE = 10, POLL_CPU_NS = 200000 };
+
+static bool has_only_napped(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    uint64_t cpu = (uint64_t)used.tv_sec * 1000000000u + (uint64_t)used.tv_nsec,
+             now = lp_boottime();
+    uint64_t elapsed = now - polling.last_boottime;
+    bool napped = polling.since && elapsed < LONGEST_NAP_NS &&
+                  cpu - polling.last_cpu < POLL_CPU_NS + elapsed / IDLE_SHARE;
+    polling.last_boottime = now;
+    polling.last_cpu = cpu;
+    return napped;
+}
+
+static void end_poll(pid_t child)
+{
+    bool is_loop = has_only_napped();
+    if (child > 0 && is_loop) {
+        lp_append_at(polling.since, LP_WAIT, LP_WAIT_CHILD);
+        lp_append(LP_WOKEN, LP_OBJECT(LP_PROCESS_END, child));
+    } else if (child > 0) {
+        lp_append_number(LP_RECEIVE, LP_OBJECT(LP_PROCESS_END, child), 1);
+    }
+    polling.since = child != 0 ? 0 : is_loop ? polling.since : lp_now();
+}
+
 static void end_wait(bool waited, pid_t child)
 {
     if (waited)
         lp_append(LP_WOKEN, child > 0 ? LP_OBJECT(LP_PROCESS_END, child) : LP_UNKNOWN_CAUSE);
-    else if (child > 0 && lp_tracing())
-        lp_append_number(LP_RECEIVE, LP_OBJECT(LP_PROCESS_END, child), 1);
+    else if (lp_tracing())
+        end_poll(child);
 }
 
 LP_PUBLIC pid_t wait4(pid_t pid, int *status, int options, struct rusage *usage)
@@ -148,7 +182,7 @@ LP_PUBLIC int waitid(idtype_t type, id_t id, siginfo_t *info, int options)
     return result;
 }
 
-/* These two wait inside libc, where we cannot see for which process. */
+/* These wait inside libc, where we cannot see for which process. */
 static int end_wait_for_any(bool waited, int result)
 {
     if (waited)
@@ -160,6 +194,13 @@ LP_PUBLIC int system(const char *command)
 {
     bool waited = begin_wait(0);
     return end_wait_for_any(waited, REAL(system)(command));
+}
+
+/* A shell's `wait` sleeps until a signal comes. */
+LP_PUBLIC int sigsuspend(const sigset_t *mask)
+{
+    bool waited = begin_wait(0);
+    return end_wait_for_any(waited, REAL(sigsuspend)(mask));
 }
 
 LP_PUBLIC int pclose(FILE *stream)

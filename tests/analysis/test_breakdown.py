@@ -85,3 +85,20 @@ def test_a_steps_work_counts_for_it_even_when_the_host_runs_ahead(tmp_path):
         made.launch("kernel", 10 * step, start, end)
     steps = longpole.breakdown(made.load(tmp_path)).steps
     assert [(s.number, s.devices[0].compute_ns // US) for s in steps] == [(1, 980), (2, 3000)]
+
+
+def test_steps_of_every_thread_are_listed(tmp_path):
+    made = Kineto()
+    made.marker("step", 0, 100)
+    made.marker("step", 10, 20)
+    made.marker("step", 30, 40, tid=101)
+    assert [step.duration_ns // US for step in longpole.breakdown(made.load(tmp_path)).steps] == [
+        100,
+        10,
+    ]
+
+
+def test_a_name_that_merely_contains_nccl_is_compute(tmp_path):
+    made = Kineto()
+    made.kernel("FuncCluster_kernel", 0, 100)
+    assert longpole.breakdown(made.load(tmp_path)).devices[0].compute_ns == 100 * US

@@ -2,6 +2,7 @@ import pytest
 
 import longpole
 from support.commands import cli
+from support.gpu_files import Rocpd
 from support.traces import MS, US, Kineto, codes, tiled_path
 
 
@@ -65,3 +66,24 @@ def test_clock_skew_is_reported_by_its_size(tmp_path, skew, code):
     path = tiled_path(made.load(tmp_path))
     assert codes(path) - {"inferred_path"} == {code}
     assert (path.verdict is None) == (code == "clock_skew")
+
+
+def test_markers_and_kernels_alone_are_attributed_but_get_no_verdict(tmp_path):
+    with Rocpd(tmp_path / "a.db") as file:
+        for step in range(3):
+            start = 100 * US * step
+            marker = {"category": "MARKER_CORE_RANGE_API", "message": "step"}
+            file.call("roctxThreadRangeA", start, start + 50 * US, step + 1, **marker)
+            file.kernel("gemm", start + 60 * US, start + 90 * US, step + 1)
+    trace = longpole.load(tmp_path / "a.db")
+    assert [step.devices[0].compute_ns for step in longpole.breakdown(trace).steps] == [30 * US] * 3
+    assert (tiled_path(trace).verdict, codes(longpole.summary(trace))) == (None, {"no_launches"})
+
+
+def test_branches_of_a_graph_that_ran_side_by_side_get_no_verdict(tmp_path):
+    made = Kineto()
+    launch = made.call("GraphLaunch", 0, 5)
+    made.kernel("short", 10, 9000, launch)
+    made.kernel("long", 11, 10_000, launch)
+    path = tiled_path(made.load(tmp_path))
+    assert (path.verdict, "concurrent_work" in codes(path)) == (None, True)

@@ -3,6 +3,7 @@
 import pytest
 
 import longpole
+from longpole.analysis.dependencies import dependencies
 from support.gpu_files import Rocpd
 from support.traces import US, Kineto, codes, in_us, on_path, tiled_path
 
@@ -232,3 +233,101 @@ def test_slack(tmp_path):
     made.call("DeviceSynchronize", 44, 103)
     slack = {row.name: row.slack_ns // US for row in longpole.slack(made.load(tmp_path))}
     assert slack == {"short": 70, "meanwhile": 56, "hipLaunchKernel": 56}
+
+
+def test_a_launcher_process_does_not_cut_the_run_short(tmp_path):
+    with Rocpd(tmp_path / "parent.db", pid=10) as file:
+        file.call("hipGetDeviceCount", 0, 5 * US)
+    with Rocpd(tmp_path / "child.db", pid=11) as file:
+        file.db.execute(f"UPDATE rocpd_info_process{file.suffix} SET ppid = 10")
+        file.call("hipLaunchKernel", 2 * US, 4 * US, 1)
+        file.kernel("gemm", 10 * US, 1000 * US, 1)
+    assert path_us(longpole.load(tmp_path))["gemm"] == 990
+
+
+@pytest.mark.parametrize("last_glance", [99_000, 100_500])
+def test_a_mostly_idle_thread_holds_nothing_up(tmp_path, last_glance):
+    made = Kineto("cuda")
+    made.launch("gemm", 0, 5, 100_005)
+    made.call("DeviceSynchronize", 2, 100_010)
+    made.span("overhead", "Activity Buffer Request", 1, 2, -1, 0)
+    for start in 1000, last_glance:
+        made.call("MemGetInfo", start, start + 10, tid=101)
+    prediction = longpole.whatif(made.load(tmp_path), {"gemm": 2})
+    assert prediction.measured_ns - prediction.predicted_ns == 50_000 * US
+
+
+def test_instants_and_free_ranges_do_not_choose_the_last_thread(tmp_path):
+    made = Kineto()
+    made.op("work", 0, 1000, tid=101)
+    made.events += [
+        {"ph": "i", "name": "done", "pid": 7, "tid": 0, "ts": 1001},
+        {"ph": "b", "name": "request", "pid": 100, "tid": 100, "ts": 0, "id": 1},
+        {"ph": "e", "name": "request", "pid": 100, "tid": 101, "ts": 1001, "id": 1},
+    ]
+    assert path_us(made.load(tmp_path)) == {"work": 1000, "time after the last work": 1}
+
+
+def test_queries_with_real_work_between_are_no_wait(tmp_path):
+    made = Kineto()
+    made.launch("gemm", 0, 5, 900)
+    made.call("EventRecord", 2, 3)
+    made.call("EventQuery", 4, 5)
+    made.op("decode", 5, 1000)
+    made.call("EventQuery", 1000, 1001)
+    assert path_us(made.load(tmp_path))["decode"] == 995
+
+
+def test_a_wait_for_an_hsa_signal(tmp_path):
+    with Rocpd(tmp_path / "a.db") as file:
+        file.call("hsa_signal_store_screlease", 0, US, 1, category="HSA_CORE_API")
+        file.kernel("kernel", 5 * US, 1000 * US, 1)
+        file.call("hsa_signal_wait_scacquire", 2 * US, 1003 * US, category="HSA_CORE_API")
+    assert path_us(longpole.load(tmp_path / "a.db"))["kernel"] == 995
+
+
+@pytest.mark.parametrize("fill_end", [8, 20])
+def test_a_copy_waits_for_its_stream_on_whichever_queue(tmp_path, fill_end):
+    with Rocpd(tmp_path / "a.db") as file:
+        for id, name in enumerate(["hipMemset", "hipLaunchKernel"], 1):
+            file.call(name, id * US, (id + 1) * US, id)
+        file.kernel("fill", 5 * US, fill_end * US, 1, queue=2)
+        file.kernel("gemm", 20 * US - 500, 1000 * US, 2, queue=1)
+        file.call("hipMemcpy", 4 * US, 1100 * US, 3)
+        file.copy("copy", 1050 * US, 1090 * US, 3)
+    assert path_us(longpole.load(tmp_path / "a.db"))["gemm"] >= 980
+
+
+def test_without_any_launch_the_path_crosses_to_the_stream_that_ran_last(tmp_path):
+    made = Kineto()
+    made.kernel("a", 0, 5000, stream=1)
+    made.kernel("b", 5100, 6000, stream=2)
+    assert path_us(made.load(tmp_path)) == {"a": 5000, "unexplained idle device": 100, "b": 900}
+
+
+def test_a_marker_has_only_its_own_ranges_and_their_own_work(tmp_path):
+    made = Kineto()
+    for start in 0, 1000:
+        made.marker("load", start, start + 10, tid=101)
+        made.launch("gemm", start + 2, start + 8, start + 900)
+    trace = made.load(tmp_path)
+    assert path_us(trace, marker="load") == {"load": 20, "outside the chosen ranges": 990}
+    assert "load: 20.0 us, 100.0%" in tiled_path(trace, marker="load").verdict
+
+
+def test_a_lock_in_a_pytorch_stack_is_a_wait(tmp_path):
+    made = Kineto()
+    made.span("python_function", "<built-in method acquire of _thread.lock object at 0x1>", 0, 1001)
+    made.op("aten::mm", 1, 1000, tid=101)
+    path = tiled_path(made.load(tmp_path))
+    assert (path.rows[0].name, codes(path)) == ("unexplained wait", {"unseen_thread_waits"})
+
+
+def test_a_stream_for_each_request_does_not_square_the_graph(tmp_path):
+    made = Kineto()
+    for index in range(300):
+        made.launch("kernel", 100 * index, 100 * index + 5, 100 * index + 50, stream=index + 1)
+        made.call("Free", 100 * index + 2, 100 * index + 60)
+    trace = made.load(tmp_path)
+    assert path_us(trace)["kernel"] == 300 * 45
+    assert len(dependencies(trace).graph.edges) < 20 * 300

@@ -105,3 +105,37 @@ def test_what_is_not_read_is_counted(tmp_path):
 def test_absurd_times_are_refused(tmp_path, time):
     with pytest.raises(longpole.Error, match=r"trace\.json"):
         load(tmp_path, b'[{"ph": "X", "name": "a", "ts": %s, "dur": 1}]' % time)
+
+
+def test_asynchronous_ranges_pair_by_id2_and_by_name(tmp_path):
+    events = [
+        event(phase, name, time, id2={"local": id})
+        for name, id, times in [("a", 1, (0, 20)), ("b", 2, (10, 100)), ("c", 2, (15, 200))]
+        for phase, time in zip("be", times, strict=True)
+    ]
+    assert [(s.name, s.end // 1000) for s in spans_of(load(tmp_path, events))] == [
+        ("a", 20),
+        ("b", 100),
+        ("c", 200),
+    ]
+
+
+def test_what_strict_json_forbids_but_producers_write(tmp_path):
+    text = json.dumps(
+        [event("X", "a#NaN", 1, dur=1, pid=1.0, tid=None, args={"loss": float("nan")})]
+    )
+    trace = load(tmp_path, text.encode().replace(b"#", b"\x01"))
+    assert (calls(trace), codes(trace)) == ({"a\x01NaN": 1}, {"invalid_text"})
+
+
+def test_counters_become_metrics(tmp_path):
+    events = [event("C", "memory", time, args={"used": used}) for time, used in [(1, 5), (2, 3)]]
+    (row,) = longpole.summary(load(tmp_path, events)).metrics
+    assert (row.name, row.max, row.last) == ("memory used", 5, 3)
+
+
+def test_a_trace_and_its_compressed_copy_count_once(tmp_path):
+    load(tmp_path, [event("X", "a", 1, dur=1)])
+    (tmp_path / "trace.json.gz").write_bytes(gzip.compress((tmp_path / "trace.json").read_bytes()))
+    trace = longpole.load(tmp_path)
+    assert (calls(trace), codes(trace)) == ({"a": 1}, {"duplicate_recording"})

@@ -176,3 +176,15 @@ def test_a_copy_of_a_recording_counts_once(tmp_path):
     shutil.copy(tmp_path / "a.db", tmp_path / "b.db")
     trace = longpole.load(f"{tmp_path}/*.db")
     assert (calls(trace), codes(trace)) == ({"f": 1}, {"duplicate_recording"})
+
+
+def test_a_copy_between_two_gpus_is_on_its_stream(tmp_path):
+    with Rocpd(tmp_path / "a.db") as file:
+        file.kernel("kernel", 0, 10, stream=1, device=1)
+        file.copy("copy", 20, 30, stream=1, device=1)
+        file.db.execute(
+            f"UPDATE rocpd_memory_copy{file.suffix} SET src_agent_id = ?", [file.agent(0)]
+        )
+    assert [span.track for span in spans_of(longpole.load(tmp_path / "a.db"))] == [
+        "GPU 1 stream 1"
+    ] * 2

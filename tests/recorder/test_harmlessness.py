@@ -22,9 +22,10 @@ EMIT = """
 def test_thousands_of_threads(tmp_path):
     source = """
         import threading, longpole
+        def run(): barrier.wait(), longpole.mark("ran")
         for _ in range(15):
             barrier = threading.Barrier(200)
-            threads = [threading.Thread(target=lambda: (barrier.wait(), longpole.mark("ran"))) for _ in range(200)]
+            threads = [threading.Thread(target=run) for _ in range(200)]
             [thread.start() for thread in threads]
             [thread.join() for thread in threads]
     """
@@ -78,7 +79,7 @@ def test_a_full_disk_stops_the_recording_and_keeps_the_logs(tmp_path):
 def test_signal_handlers_run_and_their_exceptions_arrive(tmp_path, python):
     source = """
         import signal
-        def interrupt(*_): raise KeyboardInterrupt
+        def interrupt(*_): raise TimeoutError
         signal.signal(signal.SIGALRM, interrupt)
         caught = 0
         for _ in range(100):
@@ -86,7 +87,7 @@ def test_signal_handlers_run_and_their_exceptions_arrive(tmp_path, python):
                 signal.setitimer(signal.ITIMER_REAL, 0.0005)
                 while True:
                     eval("(lambda: 0)()")
-            except KeyboardInterrupt:
+            except TimeoutError:
                 caught += 1
         print(caught)
     """

@@ -10,7 +10,7 @@ from support.commands import cli, record, record_command
 from support.gpu_files import Rocpd
 
 PROGRAM = """
-    import os, resource, time
+    import os, resource, sys, time
     if os.fork() == 0:
         block = bytearray(b"x") * 100_000_000
         time.sleep(0.3)
@@ -20,6 +20,8 @@ PROGRAM = """
     time.sleep(0.1)
     used = resource.getrusage(resource.RUSAGE_SELF)
     print(used.ru_utime + used.ru_stime, used.ru_minflt + used.ru_majflt, used.ru_nvcsw + used.ru_nivcsw)
+    sys.stdout.flush()
+    os._exit(0)
 """
 
 

@@ -47,7 +47,9 @@ int main() {
 """
 CASE = """{{
     static std::atomic<bool> ready;
-    std::thread worker([] {{ {0} ready = true; roctxRangePushA("{name}"); usleep(100000); roctxRangePop(); {1} }});
+    std::thread worker([] {{
+        {0} ready = true; roctxRangePushA("{name}"); usleep(100000); roctxRangePop(); {1}
+    }});
     while (!ready) usleep(100);
     {2}
     if (worker.joinable()) worker.detach();
@@ -102,7 +104,8 @@ def test_contended_locks_of_every_kind_keep_working(tmp_path, python):
     source = """
         import logging, queue, sys, threading
         sys.setswitchinterval(1e-4)
-        lock, again, condition, items, counter = threading.Lock(), threading.RLock(), threading.Condition(), queue.Queue(), 0
+        lock, again, condition = threading.Lock(), threading.RLock(), threading.Condition()
+        items, counter = queue.Queue(), 0
         def bump():
             global counter
             for index in range(10_000):
@@ -160,6 +163,8 @@ elif __name__ == "__main__":
     again = [sys.executable, __file__]
     subprocess.run([*again, "waitpid"])
     subprocess.run([*again, "captured"], capture_output=True)
+    subprocess.run([*again, "polled"], timeout=30)
+    subprocess.run(["sh", "-c", " ".join([*again, "background & wait"])])
     os.system(" ".join([*again, "system"]))
     for method in "fork", "spawn":
         with multiprocessing.get_context(method).Pool(1) as pool:
@@ -198,7 +203,7 @@ def test_the_path_crosses_between_processes(tmp_path, python):
     ).trace
     names = {row.name for row in longpole.summary(trace).rows if row.kind == "marker"}
     inclusive = on_path(tiled_path(trace), "inclusive_ns")
-    assert len(names) == 14
+    assert len(names) == 16
     assert {name for name in names if inclusive[name] < 100 * MS} == set()
 
 

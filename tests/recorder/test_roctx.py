@@ -189,13 +189,14 @@ def test_our_python_module(tmp_path, python):
         work()
         with RoctxProfiler():
             roctx.nameOsThread("renamed")
-            print(roctx.rangePush("pushed"), work(), roctx.rangePop(), roctx.rangePop(), roctx.rangeStart(None))
+            print(roctx.rangePush("pushed"), work(), roctx.rangePop(), roctx.rangePop())
+            assert roctx.rangeStart(None) is None
             roctx.rangeStop(roctx.rangeStart("started"))
             print(roctx.getThreadId() == threading.get_native_id(), roctx.nameHipDevice("gpu"))
         work()
     """
     recorded = record(tmp_path, source, python, flags=["--selected-regions"])
-    assert recorded.stdout == "0 None 0 -1 None\nTrue 0\n"
+    assert recorded.stdout == "0 None 0 -1\nTrue 0\n"
     counts = calls(recorded.trace)
     assert [counts[name] for name in ("work", "decorated", "inside", "pushed", "started")] == [
         1

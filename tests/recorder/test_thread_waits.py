@@ -64,7 +64,8 @@ def test_the_path_crosses_to_whoever_ended_the_wait(tmp_path, python):
 def test_a_thread_that_did_not_have_to_wait_would_if_it_were_faster(tmp_path, python):
     names = ["join", "queue", "simple_queue", "event", "semaphore", "barrier", "future"]
     trace = record(tmp_path, program(names, work=0.02, idle=0.17), python).trace
-    assert not any(name.startswith("work_") for name in on_path(tiled_path(trace), "inclusive_ns"))
+    measured = on_path(tiled_path(trace), "inclusive_ns")
+    assert {name for name in names if measured[f"idle_{name}"] < 170 * MS} == set()
     inclusive = on_path(longpole.whatif(trace, {"idle_*": math.inf}), "inclusive_ns")
     assert {name for name in names if inclusive[f"work_{name}"] < 20 * MS} == set()
 

@@ -115,7 +115,6 @@ def subscribe(
     return _subscriptions[-1]
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_int64)
 def _dispatch(number: int, text: bytes | None, value: int) -> None:
     if getattr(_thread, "is_dispatching", False):
         return
@@ -128,13 +127,16 @@ def _dispatch(number: int, text: bytes | None, value: int) -> None:
             try:
                 subscription._hear(event)
             except Exception:
-                sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+                sys.excepthook(*sys.exc_info())
     finally:
         _thread.is_dispatching = False
 
 
+_hook = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_int64)(_dispatch)
+
+
 def _connect() -> None:
-    load_probe().subscribe(ctypes.cast(_dispatch, ctypes.c_void_p).value if _subscriptions else 0)
+    load_probe().subscribe(ctypes.cast(_hook, ctypes.c_void_p).value if _subscriptions else 0)
 
 
 @atexit.register

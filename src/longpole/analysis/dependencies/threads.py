@@ -9,11 +9,13 @@ from longpole.analysis.dependencies.signals import Signals, sync_instants
 from longpole.analysis.graph import Evidence, GraphBuilder
 from longpole.analysis.timeline import Delay
 from longpole.model import events
-from longpole.model.columns import I64, Bool, Ints, expand_ranges, pick, run_starts, sum_by
+from longpole.model.columns import I64, NULL, Bool, Ints, expand_ranges, pick, run_starts, sum_by
 from longpole.model.trace import Trace
 
 _SATURATED = 0.05
 """A lock that threads wait for during this share of the run sets their order, not just delays them."""
+_LONGEST_PASSING_NS = 10_000_000
+"""A lock that is held longer is probably a signal in disguise, and its holder may be waiting too."""
 _LOCK_WAITS = events.PYTHON_LOCK_WAIT, events.MUTEX_WAIT, events.RWLOCK_WAIT
 _ENDED_BY_EXIT = "/pipe:", "/connection:", "/any-child:"
 _LONGEST_EXIT_NS = 200_000_000
@@ -45,11 +47,18 @@ def _add_waits(graph: GraphBuilder, signals: Signals, waits: I64, key: I64, obje
     # or a process ends just once.
     is_stale = pick(signals.time, signal, trace.start_ns) < start
     signal[is_stale & ~trace.texts_where(objects, lambda text: "-end:" in text)] = -1
-    is_guess = (signal < 0) & trace.texts_where(
-        objects, lambda text: text.startswith(_ENDED_BY_EXIT)
+    # A close ends a wait only if it is the last of that pipe's, and then the reader wakes at once.
+    may_be_exit = trace.texts_where(
+        objects, lambda text: text.startswith(_ENDED_BY_EXIT) and not text.endswith(":room")
     )
+    is_close = may_be_exit & (pick(signals.size, signal) == 0)
     earliest = np.maximum(start, end - _LONGEST_EXIT_NS)
-    signal[is_guess] = signals.last_exit(trace, track[is_guess], earliest[is_guess], end[is_guess])
+    exit = signals.last_exit(
+        trace, track, np.maximum(earliest, pick(signals.time, signal, NULL)), end
+    )
+    signal[is_close & (pick(signals.time, signal) < earliest)] = -1
+    is_guess = may_be_exit & (is_close | (signal < 0)) & (exit >= 0)
+    signal[is_guess] = exit[is_guess]
     matched = (signal >= 0) & (pick(signals.track, signal) != track)
 
     lent = matched & _is_passing_contention(trace, waits, key)
@@ -87,7 +96,9 @@ def _is_passing_contention(trace: Trace, waits: I64, key: I64) -> Bool:
     spans = trace.spans
     is_lock = trace.labels_where(lambda label: label.name in _LOCK_WAITS)[spans.label[waits]]
     is_gil = trace.labels_where(lambda label: label.name == events.GIL_WAIT)[spans.label[waits]]
-    waited = sum_by(key, (spans.end - spans.start)[waits] * is_lock, key.max(initial=0) + 1)
+    lengths = (spans.end - spans.start)[waits]
+    waited = sum_by(key, lengths * is_lock, key.max(initial=0) + 1)
+    is_lock &= lengths < _LONGEST_PASSING_NS
     return np.asarray(
         is_gil | is_lock & (waited[key] < _SATURATED * (trace.end_ns - trace.start_ns))
     )

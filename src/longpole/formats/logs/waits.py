@@ -17,6 +17,7 @@ from longpole.native import loops
 
 _WRITE_WAIT = layout.WAIT_NAMES.index(events.WRITE_WAIT)
 _ROOM = ":room"
+_LONGEST_PREEMPTION_NS = 20_000_000
 
 
 class Waits:
@@ -116,7 +117,9 @@ class Waits:
             return
         objects = per_distinct(text_index, log.payload[rows])
         rows, objects = rows[objects >= 0], objects[objects >= 0]
-        instants = add_sync(builder, thread.track, log.time[rows], name, objects)
+        makes_room = record is Record.READ and name == events.SIGNAL
+        time = _times_of_taking(log, rows) if makes_room else log.time[rows]
+        instants = add_sync(builder, thread.track, time, name, objects)
         if number:
             values = per_distinct(lambda value: builder.text(str(value)), log.numbers(rows))
             builder.add_instant_args(arguments(builder, instants, 1, number, values))
@@ -137,6 +140,16 @@ def _pairs(log: Log) -> tuple[I64, I64]:
     ends = pick(rows, loops.pair_calls(is_begin, np.zeros(len(rows), np.int64))[is_begin])
     blocked = pick(log.payload, ends) != layout.DID_NOT_BLOCK
     return rows[is_begin][blocked], ends[blocked]
+
+
+def _times_of_taking(log: Log, reads: I64) -> I64:
+    """A read is logged once it has returned, and by then the writer that it let go may be gone.
+
+    So one that found data waiting counts from its start.
+    """
+    starts, returned = log.rows(Record.WAIT), log.time[reads]
+    began = pick(log.time, pick(starts, np.searchsorted(starts, reads) - 1), 0)
+    return np.where(returned - began < _LONGEST_PREEMPTION_NS, began, returned)
 
 
 def _objects(log: Log, record: Record) -> list[int]:
