@@ -310,6 +310,7 @@ def test_a_marker_has_only_its_own_ranges_and_their_own_work(tmp_path):
     for start in 0, 1000:
         made.marker("load", start, start + 10, tid=101)
         made.launch("gemm", start + 2, start + 8, start + 900)
+        made.call("DeviceSynchronize", start + 4, start + 902)
     trace = made.load(tmp_path)
     assert path_us(trace, marker="load") == {"load": 20, "outside the chosen ranges": 990}
     assert "load: 20.0 us, 100.0%" in tiled_path(trace, marker="load").verdict
