@@ -18,7 +18,9 @@ def outcomes(prefix, python, suite, folder):
     report = Path(folder, "report.xml")
     report.unlink(missing_ok=True)
     command = [*prefix, python, "-m", "test", "--timeout", "900", "--junit-xml", report, suite]
-    done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
     if not report.exists():
         sys.exit(f"{suite} gave no report:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
     return {

@@ -93,6 +93,7 @@ enum lp_space {
     LP_NAMED_SEMAPHORE,
     LP_PIPE,
     LP_SOCKET,
+    LP_CONNECTION,
 };
 
 enum lp_no_object { LP_TIMED_OUT, LP_DID_NOT_BLOCK, LP_UNKNOWN_CAUSE };

@@ -16,11 +16,16 @@ union address {
     struct sockaddr_in6 v6;
 };
 
+static uint64_t end_of(uint64_t connection, bool is_server)
+{
+    return connection << 17 >> 16 | is_server;
+}
+
 static void note_end(int fd, uint64_t connection, bool is_server)
 {
     uint64_t channel = lp_channel(fd);
     if (channel)
-        lp_append_number(LP_CONNECTED, channel, connection << 17 >> 16 | is_server);
+        lp_append_number(LP_CONNECTED, channel, end_of(connection, is_server));
 }
 
 LP_PUBLIC int socketpair(int domain, int type, int protocol, int fds[2])
@@ -37,47 +42,67 @@ static uint64_t port_of(const union address *address)
     return address->any.sa_family == AF_INET ? address->v4.sin_port : address->v6.sin6_port;
 }
 
-/* A TCP connection is known by its ports. A local client has no address, so its pid stands in. */
-static void note_connection(int fd, const union address *server, const union address *client,
-                            pid_t pid, bool is_server)
+static union address address_of(int fd, bool of_peer)
+{
+    union address address;
+    socklen_t length = sizeof address;
+    memset(&address, 0, sizeof address);
+    if (of_peer)
+        getpeername(fd, &address.any, &length);
+    else
+        getsockname(fd, &address.any, &length);
+    return address;
+}
+
+/* A connection is known by its server and its client's port. A local client has none, so its pid
+ * stands in. Client 0 is the listening socket, on which connections arrive as data does. */
+static uint64_t connection_to(const union address *server, uint64_t client)
 {
     if (server->any.sa_family == AF_UNIX)
-        note_end(fd, lp_hash(server->local.sun_path, sizeof server->local.sun_path, (uint64_t)pid),
-                 is_server);
-    else if (server->any.sa_family == AF_INET || server->any.sa_family == AF_INET6)
-        note_end(fd, 1ull << 46 | port_of(server) << 16 | port_of(client), is_server);
+        return lp_hash(server->local.sun_path, sizeof server->local.sun_path, client);
+    return 1ull << 46 | port_of(server) << 16 | client;
+}
+
+LP_PUBLIC int listen(int fd, int backlog)
+{
+    int result = REAL(listen)(fd, backlog);
+    if (result == 0 && lp_tracing()) {
+        union address server = address_of(fd, false);
+        note_end(fd, connection_to(&server, 0), true);
+    }
+    return result;
 }
 
 LP_PUBLIC int connect(int fd, __CONST_SOCKADDR_ARG to, socklen_t length)
 {
+    uint64_t began = lp_now();
     int result = REAL(connect)(fd, to, length), saved_errno = errno;
     if ((result == 0 || errno == EINPROGRESS) && lp_tracing()) {
-        union address server, client;
-        memset(&server, 0, sizeof server);
-        memset(&client, 0, sizeof client);
-        /* The kernel's spelling of a path is the server's too. A pending connection has none. */
-        if (getpeername(fd, &server.any, &(socklen_t){sizeof server}) != 0)
+        /* The kernel's spelling of a path is the server's too. A pending connection has no peer. */
+        union address server = address_of(fd, true), client = address_of(fd, false);
+        if (server.any.sa_family == AF_UNSPEC)
             memcpy(&server, to.__sockaddr__, length < sizeof server ? length : sizeof server);
-        getsockname(fd, &client.any, &(socklen_t){sizeof client});
-        note_connection(fd, &server, &client, getpid(), false);
+        bool is_local = server.any.sa_family == AF_UNIX;
+        note_end(fd, connection_to(&server, is_local ? (uint64_t)getpid() : port_of(&client)),
+                 false);
+        lp_append_at(began, LP_SIGNAL,
+                     LP_OBJECT(LP_CONNECTION, end_of(connection_to(&server, 0), true)));
     }
     errno = saved_errno;
     return result;
 }
 
-static int end_accept(uint64_t began, int fd)
+static int end_accept(int listener, uint64_t began, int fd)
 {
     int saved_errno = errno;
-    lp_end_io(began, fd >= 0 ? LP_UNKNOWN_CAUSE : LP_TIMED_OUT);
+    lp_end_io(began, fd >= 0 ? lp_channel(listener) : LP_TIMED_OUT);
     if (fd >= 0) {
-        union address server, client;
+        union address server = address_of(fd, false), client = address_of(fd, true);
         struct ucred peer = {0};
-        memset(&server, 0, sizeof server);
-        memset(&client, 0, sizeof client);
-        getsockname(fd, &server.any, &(socklen_t){sizeof server});
-        getpeername(fd, &client.any, &(socklen_t){sizeof client});
         getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
-        note_connection(fd, &server, &client, peer.pid, true);
+        bool is_local = server.any.sa_family == AF_UNIX;
+        note_end(fd, connection_to(&server, is_local ? (uint64_t)peer.pid : port_of(&client)),
+                 true);
     }
     errno = saved_errno;
     return fd;
@@ -88,7 +113,7 @@ LP_PUBLIC int accept(int fd, __SOCKADDR_ARG from, socklen_t *length)
     if (!lp_tracing())
         return REAL(accept)(fd, from, length);
     uint64_t began = lp_begin_io(LP_WAIT_ACCEPT);
-    return end_accept(began, REAL(accept)(fd, from, length));
+    return end_accept(fd, began, REAL(accept)(fd, from, length));
 }
 
 LP_PUBLIC int accept4(int fd, __SOCKADDR_ARG from, socklen_t *length, int flags)
@@ -96,5 +121,5 @@ LP_PUBLIC int accept4(int fd, __SOCKADDR_ARG from, socklen_t *length, int flags)
     if (!lp_tracing())
         return REAL(accept4)(fd, from, length, flags);
     uint64_t began = lp_begin_io(LP_WAIT_ACCEPT);
-    return end_accept(began, REAL(accept4)(fd, from, length, flags));
+    return end_accept(fd, began, REAL(accept4)(fd, from, length, flags));
 }

@@ -149,6 +149,7 @@ def connected(family, address, name):
         work(name)
         peer.send(b"x")
     in_child(serve)
+    work(f"before connecting to {name}")
     client = socket.socket(family)
     client.connect(server.getsockname())
     client.recv(1)
@@ -203,7 +204,7 @@ def test_the_path_crosses_between_processes(tmp_path, python):
     ).trace
     names = {row.name for row in longpole.summary(trace).rows if row.kind == "marker"}
     inclusive = on_path(tiled_path(trace), "inclusive_ns")
-    assert len(names) == 16
+    assert len(names) == 18
     assert {name for name in names if inclusive[name] < 100 * MS} == set()
 
 

@@ -71,8 +71,8 @@ def breakdown(trace: Trace, *, marker: str | None = None, comm: Iterable[str] = 
     for name in [comm] if isinstance(comm, str) else comm:
         is_comm |= matching(trace.labels, name, Kind.KERNEL)
     runtime, timeline = Runtime(trace), Timeline.of(trace)
-    agent = np.array([track.agent or 0 for track in trace.tracks], np.int64)
-    firsts, device = group_rows(trace.track_process[runtime.work.track], agent[runtime.work.track])
+    track = runtime.work.track
+    firsts, device = group_rows(trace.track_process[track], trace.track_agent[track])
     devices = [
         _Device(runtime, timeline, work, is_comm) for work in rows_by_group(device, len(firsts))
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import sys
 from collections import Counter
 from collections.abc import Iterator
 
@@ -34,7 +35,8 @@ def _throttled(trace: Trace) -> Iterator[Notice]:
         for label, module in throttled.items()
         if label.category == events.PYTHON
     )
-    del packages["__main__"], packages[""]
+    for name in "", "__main__", *sys.stdlib_module_names:
+        del packages[name]
     noisiest = "".join(
         f"; --exclude-module {shlex.quote(name)} drops that package"
         for name, _ in packages.most_common(1)

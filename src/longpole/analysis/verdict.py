@@ -36,7 +36,11 @@ def verdict(trace: Trace, route: Route, rows: list[PathRow], warnings: list[Noti
         *_host_or_device(trace, route, total),
         _largest(trace, route, rows[0], total),
         *_contention(route, labels, total),
-        *_biggest_total_is_elsewhere(trace, route, total),
+        *(
+            ()
+            if rows[0].kind == str(Kind.GAP)
+            else _biggest_total_is_elsewhere(trace, route, total)
+        ),
     ]
     return " ".join(sentences)
 

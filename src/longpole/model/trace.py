@@ -12,6 +12,7 @@ import numpy as np
 from longpole.model.columns import (
     I32,
     I64,
+    NULL,
     SIDES,
     U8,
     Bool,
@@ -109,8 +110,13 @@ class Trace:
         return np.array([track.process for track in self.tracks], np.int32)
 
     @cached_property
+    def track_agent(self) -> I64:
+        """NULL for a thread."""
+        return np.array([NULL if t.agent is None else t.agent for t in self.tracks], np.int64)
+
+    @cached_property
     def track_is_device(self) -> Bool:
-        return np.array([track.agent is not None for track in self.tracks], bool)
+        return np.asarray(self.track_agent != NULL)
 
     def by_process(self) -> Iterator[Trace]:
         """A trace of each process alone. Labels and texts stay shared."""

@@ -72,10 +72,9 @@ class Handles:
         _, key = group_rows(self._runtime.process_of(self._calls), self._ordinal)
         rows = np.searchsorted(self._calls, calls)
         track = pick(self._own_track[shown], locate(key[shown], key[rows]))
-        agents = np.array(
-            [NULL if t.agent is None else t.agent for t in self._trace.tracks], np.int64
+        learnt = pick(
+            self._trace.track_agent, np.where(self._ordinal[rows] == NULL, -1, track), NULL
         )
-        learnt = np.where(self._ordinal[rows] == NULL, NULL, pick(agents, track, NULL))
         return np.where(recorded != NULL, recorded, learnt)
 
     def mark(self, calls: I64) -> tuple[I64, I64, I64]:

@@ -48,6 +48,7 @@ SPACES = [
     "/semaphore:",
     "/pipe:",
     "/socket:",
+    "/connection:",
 ]
 """How an object's text starts. One that starts with a slash is the same for a whole host."""
 ROCTX_CALLS = {

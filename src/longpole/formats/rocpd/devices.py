@@ -45,8 +45,7 @@ class Devices:
         }
 
     def agent_of(self, spans: Ints) -> I64:
-        agents = np.array([track.agent or 0 for track in self._trace.tracks], np.int64)
-        return agents[self._trace.spans.track[spans]]
+        return self._trace.track_agent[self._trace.spans.track[spans]]
 
     def stream_of(self, spans: Ints) -> I64:
         streams = np.array([track.stream for track in self._trace.tracks], np.int64)

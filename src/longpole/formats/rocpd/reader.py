@@ -124,7 +124,9 @@ class _Recording:
         kernel = np.where(
             rows["stream_id"] == 0, -1, locate(self.dispatches["stream_id"], rows["stream_id"])
         )
-        agent = np.where((kernel >= 0) & (pick(self.dispatches["agent_id"], kernel) == target), target, agent)
+        agent = np.where(
+            (kernel >= 0) & (pick(self.dispatches["agent_id"], kernel) == target), target, agent
+        )
         track = per_distinct(self._stream, rows["pid"], agent, rows["stream_id"])
         spans = self._add_spans(Kind.COPY, rows, track, self._string(rows["name_id"]))
         self._add_details(Copies, spans, rows)
