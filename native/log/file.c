@@ -39,7 +39,7 @@ static char *put_number(char *at, uint64_t number, const char *then)
 
 static int open_log(const struct lp_file *file, int flags)
 {
-    char path[PATH_MAX + 80];
+    char path[strlen(file->session->folder) + 80]; /* A signal handler's stack may be small. */
     char *at = stpcpy(stpcpy(path, file->session->folder), "/");
     at = put_number(at, (uint64_t)file->session->header.pid, "-");
     at = put_number(at, file->session->header.image, "-");

@@ -47,9 +47,10 @@ bool lp_gate_is_open(void)
     return is_open;
 }
 
-/* For the start of a log, which is taken to be open unless it says otherwise. */
-void lp_log_gate(void)
+/* Each process counts its own ranges. Its log is taken to be open unless it says otherwise. */
+void lp_begin_gate(void)
 {
+    occurrences = 0;
     was_open = true;
     lp_gate_is_open();
 }
@@ -60,7 +61,6 @@ void lp_reset_gates(const struct lp_control *settings)
     lp_gates = (starts_paused ? LP_PAUSED : 0) | (settings->only_in[0] ? LP_OUTSIDE : 0) |
                (settings->period_count && !starts_paused ? LP_SCHEDULED : 0) |
                (settings->options & LP_MARKERS_ONLY ? LP_NOT_MARKER : 0);
-    occurrences = 0;
     chosen_count = 0;
     for (int i = 0; i < MOST_OPEN; i++)
         chosen[i].owner = 0;

@@ -13,7 +13,7 @@ uint64_t lp_birth_ticks(void);
 
 /* gate.c */
 void lp_reset_gates(const struct lp_control *settings);
-void lp_log_gate(void);
+void lp_begin_gate(void);
 void lp_set_paused(bool paused);
 void lp_gate_range_begins(uint32_t key, const char *text, size_t size);
 void lp_gate_range_ends(uint32_t key);

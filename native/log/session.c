@@ -67,7 +67,7 @@ static void begin(struct lp_session *session)
     lp_append_number(LP_RECEIVE, LP_OBJECT(LP_PROCESS_START, session->header.pid), 1);
     lp_request_clock_pair(); /* It takes two pairs to give the TSC's rate. */
     lp_describe_start();
-    lp_log_gate();
+    lp_begin_gate();
 }
 
 bool lp_start(const char *folder)

@@ -43,17 +43,35 @@ static struct entry *entry_for(void *address)
     return NULL;
 }
 
+struct place {
+    uintptr_t address;
+    char path[PATH_MAX];
+};
+
+static int find_file(struct dl_phdr_info *file, size_t size, void *data)
+{
+    (void)size;
+    struct place *place = data;
+    for (int i = 0; i < file->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &file->dlpi_phdr[i];
+        uintptr_t in_file = place->address - file->dlpi_addr;
+        if (segment->p_type == PT_LOAD && in_file - segment->p_vaddr < segment->p_memsz) {
+            place->address = in_file;
+            if (!realpath(file->dlpi_name[0] ? file->dlpi_name : "/proc/self/exe", place->path))
+                place->path[0] = '\0';
+            return 1;
+        }
+    }
+    return 0;
+}
+
+/* Not dladdr: it takes the lock that dlopen holds while a constructor may be waiting for us. */
 static void define(struct entry *entry, void *address)
 {
-    Dl_info info;
-    struct link_map *library = NULL;
-    char path[PATH_MAX] = "";
+    struct place place = {.address = (uintptr_t)address};
     int saved_errno = errno;
-    if (dladdr1(address, &info, (void **)&library, RTLD_DL_LINKMAP) && library &&
-        !realpath(library->l_name[0] ? library->l_name : "/proc/self/exe", path))
-        path[0] = '\0';
-    lp_define(&entry->function, "native", "", path,
-              (uintptr_t)address - (library ? library->l_addr : 0), "");
+    dl_iterate_phdr(find_file, &place);
+    lp_define(&entry->function, "native", "", place.path, place.address, "");
     errno = saved_errno;
 }
 

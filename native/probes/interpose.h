@@ -7,12 +7,18 @@
 
 #include "log/log.h"
 
-/* Looked up on first use, because other libraries' constructors may run before ours. */
-#define REAL(name)                                                                                 \
+struct lp_real {
+    const char *name;
+    void *address;
+};
+
+void *lp_look_up(struct lp_real *real);
+
+/* Every use has an entry in one section, and interpose.c fills them all in as the library loads. */
+#define REAL(function)                                                                             \
     __extension__({                                                                                \
-        static void *cached;                                                                       \
-        void *found = __atomic_load_n(&cached, __ATOMIC_RELAXED);                                  \
-        if (!found)                                                                                \
-            __atomic_store_n(&cached, found = dlsym(RTLD_NEXT, #name), __ATOMIC_RELAXED);          \
-        (__typeof__(&name))found;                                                                  \
+        static struct lp_real real                                                                 \
+            __attribute__((section("lp_real"), used, aligned(16))) = {#function, NULL};            \
+        void *found = __atomic_load_n(&real.address, __ATOMIC_RELAXED);                            \
+        (__typeof__(&function))(lp_likely(found) ? found : lp_look_up(&real));                     \
     })

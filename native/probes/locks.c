@@ -25,6 +25,13 @@ static int end_wait(const void *address, int result)
     return result;
 }
 
+/* glibc's try of a robust mutex that is past recovery leaves it locked, so those are not tried. */
+static int try_mutex(pthread_mutex_t *mutex)
+{
+    enum { ROBUST = 16 };
+    return mutex->__data.__kind & ROBUST ? EBUSY : pthread_mutex_trylock(mutex);
+}
+
 /* Any answer of the try but EBUSY is the answer that the lock would have given. */
 #define ACQUIRE(wait, lock, try, call)                                                             \
     if (!lp_tracing() || is_gil(lock))                                                             \
@@ -37,20 +44,18 @@ static int end_wait(const void *address, int result)
 
 LP_PUBLIC int pthread_mutex_lock(pthread_mutex_t *mutex)
 {
-    ACQUIRE(LP_WAIT_MUTEX, mutex, pthread_mutex_trylock, REAL(pthread_mutex_lock)(mutex));
+    ACQUIRE(LP_WAIT_MUTEX, mutex, try_mutex, REAL(pthread_mutex_lock)(mutex));
 }
 
 LP_PUBLIC int pthread_mutex_timedlock(pthread_mutex_t *mutex, const struct timespec *deadline)
 {
-    ACQUIRE(LP_WAIT_MUTEX, mutex, pthread_mutex_trylock,
-            REAL(pthread_mutex_timedlock)(mutex, deadline));
+    ACQUIRE(LP_WAIT_MUTEX, mutex, try_mutex, REAL(pthread_mutex_timedlock)(mutex, deadline));
 }
 
 LP_PUBLIC int pthread_mutex_clocklock(pthread_mutex_t *mutex, clockid_t clock,
                                       const struct timespec *deadline)
 {
-    ACQUIRE(LP_WAIT_MUTEX, mutex, pthread_mutex_trylock,
-            REAL(pthread_mutex_clocklock)(mutex, clock, deadline));
+    ACQUIRE(LP_WAIT_MUTEX, mutex, try_mutex, REAL(pthread_mutex_clocklock)(mutex, clock, deadline));
 }
 
 static void release(const pthread_mutex_t *mutex)

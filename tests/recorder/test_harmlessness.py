@@ -9,7 +9,7 @@ import pytest
 import longpole
 from longpole.formats.logs import control
 from support.commands import LONGPOLE, ROOT, cli, compiled, record, record_command, script
-from support.traces import calls, codes
+from support.traces import calls, codes, spans_of
 
 EMIT = """
     import longpole
@@ -195,3 +195,69 @@ def test_the_log_writer_is_clean_under_sanitizers(tmp_path, sanitizer):
     )
     assert (done.returncode, done.stderr) == (0, "")
     assert calls(longpole.load(tmp_path / "first"))["range"] >= 25_000
+
+
+@pytest.mark.parametrize("flags", [[], ["-finstrument-functions"]])
+def test_a_constructor_that_waits_for_a_thread_and_an_error_that_must_last(tmp_path, flags):
+    """Both go wrong if a probe calls into the dynamic loader."""
+    source = """
+        #include <pthread.h>
+        #include <unistd.h>
+        static void *work(void *unused) { close(dup(1)); return unused; }
+        __attribute__((constructor)) static void start(void) {
+            pthread_t thread;
+            pthread_create(&thread, 0, work, 0);
+            pthread_join(thread, 0);
+        }
+    """
+    library = compiled(tmp_path, source, "-shared", "-fPIC", *flags, name="library.c")
+    source = """
+        #include <dlfcn.h>
+        #include <pthread.h>
+        #include <unistd.h>
+        static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
+        int main(int count, char **arguments) {
+            alarm(20);
+            if (!dlopen(arguments[1], RTLD_NOW) || dlopen("absent", RTLD_NOW)) return 1;
+            pthread_rwlock_rdlock(&lock);
+            return dlerror() ? 7 : 2;
+        }
+    """
+    assert record_command(tmp_path, compiled(tmp_path, source), library, status=7).status == 7
+
+
+def test_a_robust_mutex_past_recovery_and_a_jump_out_of_a_read(tmp_path):
+    source = """
+        #include <errno.h>
+        #include <pthread.h>
+        #include <setjmp.h>
+        #include <signal.h>
+        #include <unistd.h>
+        [[gnu::weak]] int roctxRangePushA(const char *);
+        static pthread_mutex_t mutex;
+        static sigjmp_buf back;
+        static void *die_holding(void *unused) { pthread_mutex_lock(&mutex); return unused; }
+        static void jump(int number) { siglongjmp(back, 1); }
+        int main(void) {
+            pthread_mutexattr_t robust;
+            pthread_t thread;
+            int ends[2];
+            pthread_mutexattr_init(&robust);
+            pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
+            pthread_mutex_init(&mutex, &robust);
+            pthread_create(&thread, 0, die_holding, 0);
+            pthread_join(thread, 0);
+            if (pthread_mutex_lock(&mutex) != EOWNERDEAD || pthread_mutex_unlock(&mutex)) return 1;
+            for (int i = 0; i < 2; i++)
+                if (pthread_mutex_lock(&mutex) != ENOTRECOVERABLE) return 2;
+            signal(SIGALRM, jump);
+            if (pipe(ends) == 0 && !sigsetjmp(back, 1)) {
+                ualarm(50000, 0);
+                return read(ends[0], ends, 1);
+            }
+            roctxRangePushA("job");
+        }
+    """
+    trace = record_command(tmp_path, compiled(tmp_path, source, "-std=gnu2x", "-fPIC")).trace
+    wait, job = spans_of(trace, "read wait", "job")
+    assert wait.end <= job.start

@@ -120,3 +120,27 @@ def test_inside_longpole_run_both_recordings_are_whole(tmp_path):
     assert names & set(calls(outer)) == {"before", "after"}
     assert names & set(calls(longpole.load(tmp_path / "inner"))) == {"during"}
     assert "partly_recorded" in codes(outer)
+
+
+def test_the_program_keeps_its_children_its_profiler_and_its_interrupts(tmp_path):
+    source = """
+        import cProfile, os, pstats, signal, longpole
+        from longpole import roctx
+        def work(): pass
+        with cProfile.Profile() as profile:
+            with longpole.record("out"):
+                work()
+                try:
+                    os.wait()
+                except ChildProcessError:
+                    print("no children")
+            work()
+        print([counts[0] for (_, _, name), counts in pstats.Stats(profile).stats.items() if name == "work"])
+        try:
+            with roctx.subscribe(lambda event: signal.raise_signal(signal.SIGINT)):
+                roctx.mark("here")
+                work()
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    assert run(tmp_path, source) == "no children\n[2]\ninterrupted\n"

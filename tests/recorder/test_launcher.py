@@ -218,8 +218,10 @@ def test_secrets_reach_no_file(tmp_path):
         "COPY_OF_IT": "x secret-one",
     }
     plain = {"OMP_NUM_THREADS": "3", "TOKENIZERS_PARALLELISM": "false"}
-    recorded = record_command(tmp_path, "true", "--token=secret-one", env=secrets | plain)
+    recorded = record_command(
+        tmp_path, "true", "--token=secret-one", "--password", "secret-four", env=secrets | plain
+    )
     assert not any(b"secret-" in path.read_bytes() for path in recorded.folder.iterdir())
     (process,) = recorded.trace.processes
     assert plain.items() <= process.environment.items()
-    assert process.command == "true --token=$HF_TOKEN"
+    assert process.command == "true --token=$HF_TOKEN --password …"

@@ -260,3 +260,35 @@ def test_a_range_does_not_run_while_its_coroutine_is_suspended(tmp_path, python)
 def test_bad_settings_are_refused_before_anything_runs(tmp_path, flags, message):
     assert message in refusal("run", *flags, "--", "touch", "ran", cwd=tmp_path)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_long_call_keeps_its_time_when_its_function_is_throttled(tmp_path, python):
+    source = """
+        import time
+        def walk(is_outer):
+            if is_outer:
+                time.sleep(0.1)
+                for _ in range(20_000):
+                    walk(False)
+        walk(True)
+    """
+    (row,) = (
+        row
+        for row in longpole.summary(record(tmp_path, source, python).trace).rows
+        if row.name == "walk"
+    )
+    assert (row.throttled, row.max_ns >= 100 * MS) == (True, True)
+
+
+def test_a_forked_child_counts_its_own_occurrences(tmp_path):
+    source = """
+        import os, longpole
+        with longpole.region("step"): pass
+        child = os.fork()
+        with longpole.region("step"): pass
+        os.wait() if child else os._exit(0)
+    """
+    trace = record(tmp_path, source, flags=["--only-in", "step", "--occurrences", "1"]).trace
+    assert [span.pid for span in spans_of(trace, "step")] == [
+        process.pid for process in trace.processes
+    ]

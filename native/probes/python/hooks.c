@@ -258,13 +258,23 @@ static PyObject *restore_profile_hook(PyObject *module, PyObject *args)
                                                                              : Py_NewRef(Py_None);
 }
 
+/* There is one hook, and a profiler that the program runs itself has the first claim to it. */
+static bool program_has_hook(void)
+{
+    PyObject *getprofile = PySys_GetObject("getprofile");
+    PyObject *current = getprofile ? PyObject_CallNoArgs(getprofile) : NULL;
+    Py_XDECREF(current);
+    return current && current != Py_None && current != profile_token;
+}
+
 static bool set_in_all_threads(profile_hook *hook, PyObject *token)
 {
+    const PyThreadState *taken = program_has_hook() ? PyThreadState_Get() : NULL;
     for (PyThreadState *thread = newest_thread(PyInterpreterState_Get()); thread;
          thread = next_thread(thread))
-        if (set_profile(thread, hook, token))
+        if (thread != taken && set_profile(thread, hook, token))
             return false;
-    return true;
+    return !taken;
 }
 
 static bool use_profile_hook(PyObject *module)

@@ -74,34 +74,64 @@ FUNCTION(now, unused)
     return PyLong_FromUnsignedLongLong(lp_boottime());
 }
 
-FUNCTION(subscribe, address)
+static PyObject *subscriber;
+
+static int raise_again(void *exception)
 {
-    void *function = PyLong_AsVoidPtr(address);
-    lp_subscribe((lp_subscriber *)function);
-    return PyErr_Occurred() ? NULL : none();
+    PyErr_SetObject((PyObject *)Py_TYPE((PyObject *)exception), exception);
+    Py_DECREF((PyObject *)exception);
+    return -1;
 }
 
-/* Any object as text that lasts until the next call, or NULL on an error. A name that is no
- * string, or has lone surrogates, must not fail only when it is recorded. */
-static const char *text_of(PyObject *name)
+/* The one place that runs Python code. What escapes it is the program's, such as a Ctrl-C. */
+static void tell_subscriber(enum lp_marker_call call, const char *text, uint64_t value)
 {
-    static PyObject *spare;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *function = Py_XNewRef(subscriber), *type, *exception, *traceback;
+    PyObject *result =
+        function ? PyObject_CallFunction(function, "iyL", (int)call, text, (long long)value) : NULL;
+    if (function && !result) {
+        PyErr_Fetch(&type, &exception, &traceback);
+        PyErr_NormalizeException(&type, &exception, &traceback);
+        if (Py_AddPendingCall(raise_again, exception) != 0)
+            Py_DECREF(exception);
+        Py_XDECREF(type);
+        Py_XDECREF(traceback);
+    }
+    Py_XDECREF(result);
+    Py_XDECREF(function);
+    PyGILState_Release(gil);
+}
+
+FUNCTION(subscribe, function)
+{
+    PyObject *previous = subscriber;
+    subscriber = function == Py_None ? NULL : Py_NewRef(function);
+    lp_subscribe(subscriber ? tell_subscriber : NULL);
+    Py_XDECREF(previous);
+    return none();
+}
+
+/* Any object as text, or NULL on an error. A name that is no string, or has lone surrogates, must
+ * not fail only when it is recorded. The caller releases `holder`. */
+static const char *text_of(PyObject *name, PyObject **holder)
+{
     const char *utf8 = PyUnicode_Check(name) ? PyUnicode_AsUTF8AndSize(name, NULL) : NULL;
     if (lp_likely(utf8))
         return utf8;
     PyErr_Clear();
     PyObject *string = PyObject_Str(name);
-    PyObject *bytes =
-        string ? PyUnicode_AsEncodedString(string, "utf-8", "backslashreplace") : NULL;
+    *holder = string ? PyUnicode_AsEncodedString(string, "utf-8", "backslashreplace") : NULL;
     Py_XDECREF(string);
-    Py_XDECREF(spare);
-    spare = bytes;
-    return bytes ? PyBytes_AsString(bytes) : NULL;
+    return *holder ? PyBytes_AsString(*holder) : NULL;
 }
 
-#define WITH_TEXT(name, result)                                                                    \
-    const char *text = text_of(name);                                                              \
-    return text ? (result) : NULL
+#define WITH_TEXT(name, expression)                                                                \
+    PyObject *holder = NULL;                                                                       \
+    const char *text = text_of(name, &holder);                                                     \
+    PyObject *result = text ? (expression) : NULL;                                                 \
+    Py_XDECREF(holder);                                                                            \
+    return result
 
 /* A range's key is its Python object, so ranges of interleaved coroutines pair up rightly. */
 static uint32_t key_of(PyObject *range)
@@ -181,7 +211,8 @@ static PyMethodDef methods[] = {
     {"watch_calls", watch_calls, METH_O, "Record calls, given the standard library's folder."},
     {"watch_waits", watch_waits, METH_O, "Use the probes of a library that was not preloaded."},
     {"now", now, METH_NOARGS, "CLOCK_BOOTTIME in nanoseconds."},
-    {"subscribe", subscribe, METH_O, "Call the C function at this address for each marker."},
+    {"subscribe", subscribe, METH_O,
+     "Call this function for each marker, or nothing if it is None."},
     {"info", info, METH_O, "Record key=value about this process."},
     {"begin", (PyCFunction)(void (*)(void))begin, METH_FASTCALL,
      "Open a range, given it and its name."},

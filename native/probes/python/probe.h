@@ -1,7 +1,7 @@
 /* The Python probe. One binary serves CPython 3.10 and later, through the stable ABI.
  *
- * All of it runs with the GIL held, and none of it runs Python code: the program's signal handlers
- * would run inside that code, and their exceptions would be ours to lose. */
+ * All of it runs with the GIL held, and none of it but a subscriber runs Python code: the program's
+ * signal handlers would run inside that code, and their exceptions would be ours to lose. */
 #pragma once
 
 #define PY_SSIZE_T_CLEAN

@@ -19,6 +19,9 @@ _SECRET_VALUE = re.compile(
     r"|\b(gh[pousr]_|github_pat_|glpat-|hf_|sk-|xox[a-z]-|AKIA|ASIA|eyJ)[\w-]{16}",
     re.IGNORECASE,
 )
+_SECRET_FLAG = re.compile(
+    r"(--?[\w-]*(?:token|password|secret|api[-_]?key)[= ])[^\s$'-]\S*", re.IGNORECASE
+)
 _SHORTEST_SECRET = 6  # A shorter value, such as "1" or "true", would match all over a command.
 
 
@@ -64,6 +67,11 @@ def _is_secret(name: str, value: str) -> bool:
 def without_secrets(environment: dict[str, str]) -> dict[str, str]:
     kept = {name: value for name, value in environment.items() if not _is_secret(name, value)}
     return {name: value for name, value in kept.items() if redact(value, environment) == value}
+
+
+def redact_command(command: str, environment: dict[str, str]) -> str:
+    """A descendant may have secrets that we never saw, so flags that name one lose their values."""
+    return _SECRET_FLAG.sub(r"\1…", redact(command, environment))
 
 
 def redact(text: str, environment: dict[str, str]) -> str:

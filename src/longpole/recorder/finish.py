@@ -68,7 +68,7 @@ def _add_launch_facts(builder: Builder, run: Run, running: set[int]) -> None:
         builder.warn("not_recorded", f"Only its descendants were recorded: {_why_not(run)}")
     for index, process in enumerate(builder.processes):
         process.source = str(run.folder)
-        process.command = environment.redact(process.command or "", run.environment)
+        process.command = environment.redact_command(process.command or "", run.environment)
         name = f"{process.program} {process.pid}"
         if process.pid == run.outcome.pid:
             process.environment |= environment.without_secrets(run.environment)

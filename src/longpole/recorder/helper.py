@@ -1,4 +1,4 @@
-"""The process beside `longpole.record()`: it samples its parent, and then writes the package.
+"""The process beside `longpole.record()`: it samples the program, and then writes the package.
 
 If it fails, the logs stay, and every command opens them.
 """
@@ -17,17 +17,16 @@ from longpole.recorder.sampler import Sampler
 from longpole.recorder.supervisor import Outcome
 
 
-def main(folder: Path, settings: control.Settings) -> None:
-    parent = os.getppid()
-    sampler = Sampler(folder / control.FOLDER, parent, settings)
+def main(folder: Path, program: int, settings: control.Settings) -> None:
+    sampler = Sampler(folder / control.FOLDER, program, settings)
     while not select.select([sys.stdin], [], [], min(sampler.sample_if_due(), 0.2))[0]:
-        if os.getppid() != parent:
+        if not os.path.exists(f"/proc/{program}"):
             break
     os.nice(10)  # The program goes on, and comes first.
     from longpole.recorder.finish import finish
 
-    finish(Run(folder, sys.executable, dict(os.environ), Outcome(parent, 0, 0)))
+    finish(Run(folder, sys.executable, dict(os.environ), Outcome(program, 0, 0)))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), control.Settings(**json.loads(sys.argv[2])))
+    main(Path(sys.argv[1]), int(sys.argv[2]), control.Settings(**json.loads(sys.argv[3])))

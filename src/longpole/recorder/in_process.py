@@ -95,22 +95,36 @@ class Recording:
     def wait(self) -> None:
         """After `stop()`, wait until the package is on disk. The interpreter's exit does this too."""
         if self._helper and self._pid == os.getpid() and _active is not self:
-            self._helper.wait()
+            if self._helper.stdout:
+                with self._helper.stdout as pipe:
+                    pipe.read()  # It ends when the helper does.
             self._helper = None
 
     def _start_helper(self) -> subprocess.Popen[bytes]:
-        """It has a session of its own, so that it outlives a Ctrl-C and finishes the recording."""
+        """It has a session of its own, so that it outlives a Ctrl-C and finishes the recording.
+
+        A shell starts it and leaves, because a program may wait for all of its children.
+        """
         settings = {
             name: list(value) if isinstance(value, range) else value
             for name, value in dataclasses.asdict(self._settings).items()
         }
-        return subprocess.Popen(
-            [sys.executable, "-m", "longpole.recorder.helper", self._folder, json.dumps(settings)],
+        helper = [
+            sys.executable,
+            "-m",
+            "longpole.recorder.helper",
+            str(self._folder),
+            str(os.getpid()),
+        ]
+        shell = subprocess.Popen(
+            ["/bin/sh", "-c", 'exec 3<&0; "$@" <&3 3<&- &', "sh", *helper, json.dumps(settings)],
             env={name: value for name, value in os.environ.items() if name != "LONGPOLE_LOGS"},
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             bufsize=0,
             cwd="/",
             start_new_session=True,
         )
+        shell.wait()
+        return shell

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import ctypes
 import enum
 import sys
 import threading
@@ -121,8 +120,8 @@ def _dispatch(number: int, text: bytes | None, value: int) -> None:
     call, now = Call(number), time.clock_gettime_ns(time.CLOCK_BOOTTIME)
     decoded = None if text is None else text.decode(errors="replace")
     event = MarkerEvent(call.table, call.name, decoded, value, threading.get_native_id(), now)
-    _thread.is_dispatching = True
     try:
+        _thread.is_dispatching = True
         for subscription in list(_subscriptions):
             try:
                 subscription._hear(event)
@@ -132,11 +131,8 @@ def _dispatch(number: int, text: bytes | None, value: int) -> None:
         _thread.is_dispatching = False
 
 
-_hook = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_int64)(_dispatch)
-
-
 def _connect() -> None:
-    load_probe().subscribe(ctypes.cast(_hook, ctypes.c_void_p).value if _subscriptions else 0)
+    load_probe().subscribe(_dispatch if _subscriptions else None)
 
 
 @atexit.register

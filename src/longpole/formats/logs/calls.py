@@ -57,12 +57,14 @@ class Calls:
         entries = rows[is_entry]
         labels = per_distinct(label, log.payload[entries])
         keep = (labels >= 0) & (log.type[entries] == Record.ENTER)
-        # A call that was open when its function was throttled has no exit. Its caller gets its time.
-        was_cut = np.isin(log.payload[entries], list(throttled)) & (
-            pick(log.payload, exits) != log.payload[entries]
-        )
-        keep &= ~was_cut
-        thread.add_spans(self._builder, entries[keep], exits[keep], labels[keep])
+        was_cut = pick(log.payload, exits) != log.payload[entries]
+        was_cut &= np.isin(log.payload[entries], list(throttled))
+        whole, cut = keep & ~was_cut, keep & was_cut
+        thread.add_spans(self._builder, entries[whole], exits[whole], labels[whole])
+        # A call that was open when its function was throttled has no exit, and counts until then.
+        start = log.time[entries[cut]]
+        end = per_distinct(throttled.__getitem__, log.payload[entries[cut]]).clip(min=start)
+        self._builder.add_spans(start=start, end=end, track=thread.track, label=labels[cut])
 
     def _describe(self, text: bytes, lacks_qualnames: bool) -> tuple[Label, str] | None:
         """A function's label and module, or None if it is not to be shown."""

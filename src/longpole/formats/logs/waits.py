@@ -93,7 +93,12 @@ class Waits:
 
         log, builder = thread.log, self._builder
         begins, ends = _pairs(log)
-        spans = thread.add_spans(builder, begins, ends, per_distinct(label, log.payload[begins]))
+        # A signal handler may jump out of a wait. The thread's next record shows that it is over.
+        records = np.append(np.flatnonzero(log.type > Record.CLOCK), -1)
+        following = records[np.searchsorted(records[:-1], begins, "right")]
+        jumped = (ends < 0) & (pick(log.time, following, thread.cut_at) < thread.cut_at)
+        labels = per_distinct(label, log.payload[begins])
+        spans = thread.add_spans(builder, begins, np.where(jumped, following, ends), labels)
         waits, woken_by = log.payload[begins[ends >= 0]], log.payload[ends[ends >= 0]]
         objects = per_distinct(lambda *pair: builder.text(self._cause(*pair)), waits, woken_by)
         builder.add_details(arguments(builder, spans[ends >= 0], 0, "object", objects))
