@@ -22,7 +22,9 @@ add_library(longpole-loops SHARED ${loop_sources})
 file(GLOB log_sources CONFIGURE_DEPENDS native/log/*.c)
 add_library(longpole SHARED ${log_sources})
 target_link_libraries(longpole PRIVATE Threads::Threads)
-target_link_options(longpole PRIVATE "LINKER:-z,nodelete")
+# Its calls to itself are on the hot path, so they go direct.
+target_compile_options(longpole PRIVATE -fno-semantic-interposition)
+target_link_options(longpole PRIVATE "LINKER:-z,nodelete,-Bsymbolic-functions")
 
 # The probes that any program gets. This is what is preloaded.
 file(GLOB probe_sources CONFIGURE_DEPENDS native/probes/*.c)

@@ -85,12 +85,24 @@ static void write_clock_pair(void)
     lp_cursor.attend_at = after + pair_interval;
 }
 
+/* Most data is a few bytes, for which this loop is quicker than a call of memcpy. */
+static uint64_t word_at(const char *data, size_t size)
+{
+    uint64_t word = 0;
+    if (size >= sizeof word)
+        memcpy(&word, data, sizeof word);
+    else
+        while (size--)
+            word = word << 8 | (unsigned char)data[size];
+    return word;
+}
+
 static void write_data(struct lp_slot *slot, const char *data, size_t size)
 {
     for (size_t done = 0; done < size; done += LP_DATA_BYTES, slot++) {
-        uint64_t words[2] = {0, 0};
-        memcpy(words, data + done, size - done < LP_DATA_BYTES ? size - done : LP_DATA_BYTES);
-        lp_commit(slot, words[0], LP_DATA, words[1]);
+        size_t left = size - done;
+        uint64_t rest = left > 8 ? word_at(data + done + 8, left - 8) : 0;
+        lp_commit(slot, word_at(data + done, left), LP_DATA, rest);
     }
 }
 

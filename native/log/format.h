@@ -1,4 +1,4 @@
-/* The log: one file for each thread, a header and then 16-byte slots, in the machine's byte order.
+/* The log: one file for each thread, a header and then 16-byte slots, little-endian.
  * src/longpole/formats/logs/layout.py and control.py mirror this file.
  *
  * A slot counts once its word is not zero, and the word is written last. So whatever stops the
@@ -153,6 +153,7 @@ struct lp_control {
     char filters[3072];
 };
 
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian");
 _Static_assert(sizeof(struct lp_header) == 128, "the header is part of the format");
 _Static_assert(sizeof(struct lp_slot) == 16, "the slot is part of the format");
 _Static_assert(sizeof(struct lp_control) == 4096, "the control page is part of the format");

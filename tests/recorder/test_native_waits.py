@@ -6,7 +6,7 @@ import pytest
 
 import longpole
 from support.commands import compiled, record, record_command
-from support.traces import MS, on_path, spans_of, tiled_path
+from support.traces import MS, codes, on_path, spans_of, tiled_path
 
 # What the worker does before it lets the main thread go, what it does after its work, and the wait.
 PRIMITIVES = {
@@ -96,6 +96,7 @@ def test_the_gil_is_kept_apart_from_a_lock(tmp_path, python):
     path = tiled_path(trace)
     assert on_path(path, "inclusive_ns")["hold"] >= 200 * MS
     assert "held the GIL" in path.verdict
+    assert ("slowed_bytecode" in codes(path)) == python.endswith(("3.10", "3.11"))
     prediction = longpole.whatif(trace, {"burn": math.inf})
     assert prediction.measured_ns - prediction.predicted_ns >= 500 * MS
 
@@ -195,6 +196,7 @@ elif __name__ == "__main__":
         work("crashes")
         os.abort()
     os.waitpid(pid, 0)
+    time.sleep(0.6)  # The exit waits for the resource tracker, and that for the lingering children.
 """
 
 

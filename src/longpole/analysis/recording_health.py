@@ -16,11 +16,13 @@ from longpole.model.units import count, duration, share
 
 _DISTORTING = 0.1
 _NOTICEABLE_NS = 20_000_000
+_MUCH_BYTECODE = 0.25
+_LONG_BYTECODE_NS = 250_000_000
 _MOST_LISTED = 4
 
 
 def recording_notices(trace: Trace) -> list[Notice]:
-    return [*_throttled(trace), *_overhead(trace), *_paused(trace)]
+    return [*_throttled(trace), *_overhead(trace), *_slowed_bytecode(trace), *_paused(trace)]
 
 
 def _throttled(trace: Trace) -> Iterator[Notice]:
@@ -63,6 +65,22 @@ def _overhead(trace: Trace) -> Iterator[Notice]:
                 f"{share(process.overhead_ns, lifetime)} of its time. Tiny functions"
                 f"{example}, and their callers, look slower than they are.",
             )
+
+
+def _slowed_bytecode(trace: Trace) -> Iterator[Notice]:
+    """Before 3.12, a profile hook puts the whole interpreter into a slower mode, calls or not."""
+    is_old = np.array([p.extdata.get("python") in ("3.10", "3.11") for p in trace.processes], bool)
+    if not is_old.any():
+        return
+    rows = trace.spans_where(lambda label: label.category == events.PYTHON)
+    slowed = trace.spans.self_ns[rows[is_old[trace.track_process[trace.spans.track[rows]]]]].sum()
+    if slowed > max(_LONG_BYTECODE_NS, _MUCH_BYTECODE * (trace.end_ns - trace.start_ns)):
+        yield Notice(
+            "slowed_bytecode",
+            f"{duration(slowed)} went to Python code, which Python 3.10 and 3.11 run up to twice as "
+            "slowly while they are traced. The estimate of overhead leaves that out. For true "
+            "times, use Python 3.12 or later, or --markers-only.",
+        )
 
 
 def _paused(trace: Trace) -> Iterator[Notice]:

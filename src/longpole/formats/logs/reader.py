@@ -114,6 +114,8 @@ class _Folder:
         inherited = self.python.get(process.ppid or 0, {}) if is_fork else {}
         same_program = inherited.get("command") == image.info.get("command")
         python = self.python[process.pid] = (inherited if same_program else {}) | image.info
+        if "python" in python:
+            process.extdata["python"] = decode(python["python"])
         threads = image.threads(self.builder)
         self.calls.add(image, threads, lacks_qualnames=python.get("python") == b"3.10")
         for thread in threads:
