@@ -1,5 +1,22 @@
-"""The one exception that users are meant to see."""
+"""The one exception that bad input or bad usage raises."""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 class Error(Exception):
-    """Bad input or bad usage. The message names the file, the cause and the remedy."""
+    """The message names the file, the cause and the remedy."""
+
+
+def optional_module(name: str, extra: str) -> "Any":
+    import importlib
+
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        package = name.partition(".")[0]
+        raise Error(
+            f"this needs the package {package}, which is longpole's extra `{extra}`. "
+            f"Install it: pip install {package}"
+        ) from None

@@ -85,7 +85,7 @@ def test_other_databases_empty_folders_and_empty_traces(tmp_path):
     assert "holds no trace" in refusal("summary", tmp_path)
     with closing(sqlite3.connect(tmp_path / "other.db")) as db:
         db.execute("CREATE TABLE t (a)")
-    assert "not rocpd" in refusal("summary", tmp_path / "other.db")
+    assert "not a profiler" in refusal("summary", tmp_path / "other.db")
     assert "holds no events" in refusal("path", Kineto().write(tmp_path))
     assert cli_json("summary", tmp_path / "trace.json")["warnings"][0]["code"] == "no_spans"
     assert "no trace was given" in refusal("summary")

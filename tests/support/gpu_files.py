@@ -63,7 +63,7 @@ def write_kineto(run, path, sync_records=True):
 class Rocpd:
     """The fewest rows that make a rocpd file."""
 
-    def __init__(self, path, version=schema.VERSION, guid=GUID, pid=PID):
+    def __init__(self, path, version="3.0.3", guid=GUID, pid=PID):
         path.unlink(missing_ok=True)
         self.db, self.suffix, self.pid = sqlite3.connect(path), schema.suffix_of(guid), pid
         self.db.execute("PRAGMA synchronous = OFF")

@@ -6,9 +6,8 @@ import hashlib
 
 import numpy as np
 
-from longpole.analysis import ancestry
-from longpole.model import events
-from longpole.model.columns import I64, group_rows, locate, per_distinct, pick
+from longpole.model import events, stacks
+from longpole.model.columns import I64, locate_rows, per_distinct, pick
 from longpole.model.events import DELTA, ON_CPU, ON_GPU, ChainFacts
 from longpole.model.trace import Trace
 
@@ -16,7 +15,7 @@ from longpole.model.trace import Trace
 def chain_facts(trace: Trace) -> ChainFacts:
     """A row for each span. Those that came from omnitrace keep what it said."""
     spans, rows = trace.spans, np.arange(len(trace.spans))
-    above, on_gpu = ancestry.above(trace), trace.track_is_device[spans.track]
+    above, on_gpu = stacks.above(trace), trace.track_is_device[spans.track]
 
     def of_track(values: list[int], track: I64) -> I64:
         return np.array(values, np.int64)[track]
@@ -54,11 +53,8 @@ def parents(trace: Trace, facts: ChainFacts) -> I64:
     """The entry that each one's `parent_cid` names, or -1."""
     process = trace.track_process[trace.spans.track]
     hosts = np.flatnonzero(facts.device != ON_GPU)
-    _, key = group_rows(
-        np.concatenate([process[hosts], process]),
-        np.concatenate([facts.cpu_cid[hosts], facts.parent_cid]),
-    )
-    parent = pick(hosts, locate(key[: len(hosts)], key[len(hosts) :]))
+    keys = process[hosts], facts.cpu_cid[hosts]
+    parent = pick(hosts, locate_rows(keys, (process, facts.parent_cid)))
     # A parent has to be less deep, so that no file can make the tree go round in a circle.
     return np.where(
         (facts.parent_cid != -1) & (pick(facts.depth, parent) < facts.depth), parent, -1

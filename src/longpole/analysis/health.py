@@ -11,7 +11,7 @@ from longpole.analysis.dependencies.runtime import TOLERANCE_NS, Runtime, skew_n
 from longpole.analysis.names import is_communication, shortened
 from longpole.analysis.recording_health import recording_notices
 from longpole.analysis.statistics import medians
-from longpole.model.events import UNFINISHED, Kind
+from longpole.model.events import SEVERED, UNFINISHED, Kind
 from longpole.model.system import Ending
 from longpole.model.trace import Notice, Trace
 from longpole.model.units import count, duration, share
@@ -77,6 +77,7 @@ def _unfinished(runtime: Runtime) -> Iterator[Notice]:
 
 def _missing_work(runtime: Runtime) -> Iterator[Notice]:
     launches = runtime.calls_that(Role.LAUNCHES, Role.LAUNCHES_GRAPH)
+    launches = launches[runtime.spans.flags[launches] & SEVERED == 0]
     if missing := int(np.count_nonzero(runtime.own_work(launches)[0] < 0)):
         yield Notice(
             "no_device_records" if missing > _MUCH * len(launches) else "missing_device_records",
@@ -94,7 +95,8 @@ def _missing_work(runtime: Runtime) -> Iterator[Notice]:
 
 
 def _missing_launches(runtime: Runtime) -> Iterator[Notice]:
-    total, missing = len(runtime.work), int(np.count_nonzero(runtime.work.call < 0))
+    is_severed = runtime.spans.flags[runtime.work.span] & SEVERED != 0
+    total, missing = len(runtime.work), int(np.count_nonzero((runtime.work.call < 0) & ~is_severed))
     if missing == total > 0:
         yield Notice(
             "device_only" if total == len(runtime.spans) else "no_launches",

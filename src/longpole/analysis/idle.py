@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from longpole.analysis import ancestry
 from longpole.analysis.dependencies import rules
 from longpole.analysis.dependencies.device_order import LONG_DELAY_NS
 from longpole.analysis.dependencies.runtime import Runtime
 from longpole.analysis.timeline import Timeline
+from longpole.model import stacks
 from longpole.model.columns import I64, NULL, Bool, Ints, Table, pick
 from longpole.native import loops
 
@@ -107,7 +107,5 @@ def _main_activity(runtime: Runtime, timeline: Timeline, track: Ints, start: I64
         climbing = climbing[2 * filled <= (end - start)[climbing]]
         span[climbing] = spans.parent[span[climbing]]
         climbing = climbing[span[climbing] >= 0]
-    telling = ancestry.nearest(
-        trace, lambda label: not label.name.startswith(("hsa_", "<built-in"))
-    )
+    telling = stacks.nearest(trace, lambda label: not label.name.startswith(("hsa_", "<built-in")))
     return pick(spans.label, pick(telling, span))

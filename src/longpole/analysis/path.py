@@ -62,17 +62,20 @@ def critical_path(
     *,
     start: window.Bound = None,
     end: window.Bound = None,
+    start_marker: str | None = None,
+    end_marker: str | None = None,
     marker: str | None = None,
     step: steps.Choice = None,
     by: Grouping = "name",
 ) -> CriticalPath:
     """The path of the whole run, of its part between two times, or of a marker or a step."""
     found = dependencies(trace)
+    clamped: list[Notice] = []
     if marker is None and step is None:
-        first, last = window.resolve(trace, start, end)
+        first, last, clamped = window.resolve(trace, start, end, start_marker, end_marker)
         last = min(last, int(found.graph.time[found.graph.end]))
         route = routes.measured(found)
-    elif start is None and end is None:
+    elif all(edge is None for edge in (start, end, start_marker, end_marker)):
         track, starts, ends = steps.stretches(trace, steps.select(trace, marker, step))
         first, last = int(starts[0]), int(ends[-1])
         route = routes.measured_stretches(found, track, starts, ends, Delay.OUTSIDE.index(trace))
@@ -82,7 +85,7 @@ def critical_path(
     route = route.clipped(first, last)
 
     evidence = sum_by(route.evidence, route.duration, len(Evidence)).tolist()
-    warnings = health(trace) + found.warnings + caveats(trace, route)
+    warnings = health(trace) + found.warnings + clamped + caveats(trace, route)
     by_name = path_rows(trace, route)
     return CriticalPath(
         start_ns=first,

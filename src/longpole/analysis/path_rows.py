@@ -7,10 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from longpole.analysis import ancestry
+from longpole.analysis.operators import is_operator
 from longpole.analysis.route import Route
 from longpole.analysis.timeline import path_labels, span_labels
 from longpole.errors import Error
+from longpole.model import stacks
 from longpole.model.columns import I64, best_of_each, group_rows, pick, run_starts, sum_by
 from longpole.model.events import Kind, Label
 from longpole.model.nesting import stacked_rows
@@ -48,7 +49,7 @@ def path_rows(trace: Trace, route: Route, by: Grouping = "name") -> list[PathRow
         return _rows(labels, own, inclusive, _callers(trace, route, len(labels)))
     if by not in ("operator", "marker"):
         raise Error(f"cannot group by {by!r}. Choose name, kind, operator or marker.")
-    owners = ancestry.nearest(trace, ancestry.is_marker if by == "marker" else ancestry.is_operator)
+    owners = stacks.nearest(trace, stacks.is_marker if by == "marker" else is_operator)
     # What ran for no operator or marker keeps its own name.
     owner = pick(owners, route.span)
     own = sum_by(
@@ -98,10 +99,8 @@ def _inclusive(trace: Trace, route: Route, labels: int) -> I64:
 
 
 def _callers(trace: Trace, route: Route, labels: int) -> I64:
-    named = ancestry.nearest(
-        trace, lambda label: ancestry.is_operator(label) or ancestry.is_marker(label)
-    )
-    caller = pick(trace.spans.label, pick(named, pick(ancestry.above(trace), route.span)))
+    named = stacks.nearest(trace, lambda label: is_operator(label) or stacks.is_marker(label))
+    caller = pick(trace.spans.label, pick(named, pick(stacks.above(trace), route.span)))
     firsts, pair = group_rows(route.label, caller)
     time = sum_by(pair, route.duration, len(firsts))
     best = best_of_each(route.label[firsts], time)

@@ -11,7 +11,8 @@ import msgspec
 import numpy as np
 
 from longpole.formats.files import atomic_output
-from longpole.formats.json_text import as_utf8, decode_file
+from longpole.formats.json_text import decode_file
+from longpole.formats.sniff import Sniff
 from longpole.model.builder import Builder
 from longpole.model.columns import signed
 from longpole.model.events import (
@@ -73,8 +74,8 @@ class _Document(msgspec.Struct):
     omnitrace: _Body
 
 
-def recognises(head: bytes) -> bool:
-    head = as_utf8(head).lstrip()
+def recognises(file: Sniff) -> bool:
+    head = file.text
     return (
         head.startswith(b"{")
         and b'"omnitrace"' in head[:100]

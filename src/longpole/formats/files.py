@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bz2
+import codecs
 import gzip
 import lzma
 import os
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from longpole.errors import Error
+from longpole.model.builder import Builder
 
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -23,7 +25,7 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
 }
 
 
-def _decompressor(path: Path) -> Callable[..., Any] | None:
+def decompressor(path: Path) -> Callable[..., Any] | None:
     with path.open("rb") as file:
         head = file.read(8)
     return next((open_ for magic, open_ in _DECOMPRESSORS.items() if head.startswith(magic)), None)
@@ -33,7 +35,7 @@ def _decompressor(path: Path) -> Callable[..., Any] | None:
 def open_input(path: Path) -> Iterator[IO[bytes]]:
     """The file's content, decompressed."""
     try:
-        with (_decompressor(path) or open)(path, "rb") as file:
+        with (decompressor(path) or open)(path, "rb") as file:
             yield file
     except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
         raise Error(f"{path}: the compressed data is damaged ({error}). Copy it again.") from None
@@ -41,10 +43,27 @@ def open_input(path: Path) -> Iterator[IO[bytes]]:
         raise Error(f"{path}: {error.strerror or error}. Check the file and its mode.") from None
 
 
+def as_utf8(data: bytes) -> bytes:
+    """Undo what Windows editors and shells do to a text file."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", "replace").encode()
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def read_text(path: Path, builder: Builder) -> bytes:
+    """A whole text file as valid UTF-8."""
+    with open_input(path) as file:
+        data = as_utf8(file.read())
+    if not data.isascii() and (repaired := data.decode(errors="replace").encode()) != data:
+        builder.warn("invalid_text", f"{path}: bytes that are not UTF-8 are shown as \ufffd.")
+        return repaired
+    return data
+
+
 @contextmanager
 def plain_file(path: Path) -> Iterator[Path]:
     """The path itself or a temporary decompressed copy, for readers that need to seek."""
-    if _decompressor(path) is None:
+    if decompressor(path) is None:
         yield path
         return
     with tempfile.TemporaryDirectory(prefix="longpole-") as folder:

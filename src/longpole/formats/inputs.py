@@ -4,43 +4,90 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from longpole.errors import Error
-from longpole.formats import call_chain
+from longpole.formats import call_chain, nsys, rpd
 from longpole.formats.chrome import reader as chrome
-from longpole.formats.files import open_input
 from longpole.formats.logs import control, layout
 from longpole.formats.logs import reader as logs
 from longpole.formats.rocpd import package
 from longpole.formats.rocpd import reader as rocpd
+from longpole.formats.rocprofv3 import csv_reader, csv_sets, json_reader
+from longpole.formats.sniff import Sniff
 from longpole.model.builder import Builder
-from longpole.model.trace import Trace
+from longpole.model.trace import Notice, Trace
 
 Source = str | os.PathLike[str]
-HEAD_BYTES = 1 << 20
+_DEEPEST = 3
+"""rocprofv3 puts a run's files as far down as DIR/pmc_1/HOST."""
 
 
 @dataclass(frozen=True)
 class Format:
     name: str
-    recognises: Callable[[bytes], bool]
+    recognises: Callable[[Sniff], bool]
     read: Callable[[list[Path], Builder], None]
     """Gets all of the format's files at once, since some formats spread a run over several."""
 
 
+ROCPD = Format("rocpd", rocpd.recognises, rocpd.read)
+_CSV = Format("rocprofv3's CSV", csv_sets.recognises, csv_reader.read)
+# Where one run is there in several formats, the earliest of them here is read: it holds most.
 FORMATS = [
-    Format("rocpd databases", rocpd.recognises, rocpd.read),
-    Format("longpole logs", logs.recognises, logs.read),
+    ROCPD,
+    Format("longpole's logs", logs.recognises, logs.read),
+    Format("rocprofv3's JSON", json_reader.recognises, json_reader.read),
+    _CSV,
     Format("omnitrace's call-chain.json", call_chain.recognises, call_chain.read),
     Format("PyTorch or Chrome JSON", chrome.recognises, chrome.read),
+    Format("rocmProfileData", rpd.recognises, rpd.read),
+    Format("the SQLite export of Nsight Systems", nsys.recognises, nsys.read),
 ]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    files: dict[Path, Format]
+    warnings: list[Notice]
+
+    def read(self) -> Trace:
+        builder = Builder()
+        for notice in self.warnings:
+            builder.warn(notice.code, notice.message)
+        for format in FORMATS:
+            if paths := [file for file, its_format in self.files.items() if its_format is format]:
+                format.read(paths, builder)
+        return builder.build(files=list(self.files))
 
 
 def load(*sources: Source | Iterable[Source]) -> Trace:
     """Open files, globs, folders and packages as one trace. Inputs are only ever read."""
+    names = _names(sources)
+    # After longpole.record(), a helper may replace a folder's logs by its package as we read them.
+    unfinished = [
+        Path(name, control.FOLDER) for name in names if Path(name, control.FOLDER).is_dir()
+    ]
+    try:
+        return find(names).read()
+    except Error:
+        if all(logs.exists() for logs in unfinished):
+            raise
+        return find(names).read()
+
+
+def find(*sources: Source | Iterable[Source]) -> Inputs:
+    files: dict[Path, tuple[Path, Format]] = {}
+    for name in _names(sources):
+        for file, format in _traces_named(name):
+            files.setdefault(file.resolve(), (file, format))
+    return _one_format_for_each_run(dict(files.values()))
+
+
+def _names(sources: Iterable[Source | Iterable[Source]]) -> list[str]:
     names = [
         os.fspath(name)
         for source in sources
@@ -48,50 +95,36 @@ def load(*sources: Source | Iterable[Source]) -> Trace:
     ]
     if not names:
         raise Error("no trace was given. Name a file, a folder or a recording.")
-    # After longpole.record(), a helper may replace a folder's logs by its package as we read them.
-    unfinished = [
-        Path(name, control.FOLDER) for name in names if Path(name, control.FOLDER).is_dir()
-    ]
-    try:
-        return _read(names)
-    except Error:
-        if all(logs.exists() for logs in unfinished):
-            raise
-        return _read(names)
+    return names
 
 
-def _read(names: list[str]) -> Trace:
-    files: dict[Path, tuple[Path, Format]] = {}
-    for name in names:
-        for path in _matches(name):
-            for file, format in _traces_at(path):
-                files.setdefault(file.resolve(), (file, format))
-    builder = Builder()
-    for format in FORMATS:
-        if paths := [file for file, its_format in files.values() if its_format is format]:
-            format.read(paths, builder)
-    return builder.build()
-
-
-def _matches(name: str) -> list[Path]:
+def _traces_named(name: str) -> list[tuple[Path, Format]]:
     # A file whose own name holds `*`, `?` or `[` wins over the pattern.
     found = [name] if os.path.exists(name) else sorted(glob.glob(name))
     if not found:
         raise Error(f"{name}: no such file or folder. Check the path.")
-    return [Path(match) for match in found]
+    return [trace for match in found for trace in _traces_at(Path(match))]
 
 
-def _traces_at(path: Path) -> list[tuple[Path, Format]]:
-    if path.is_dir():
-        index = path / package.INDEX
-        found = _traces_at(index) if index.is_file() else list(_scan(path))
-        if not found:
-            raise Error(f"{path}: this folder holds no trace. {_what_we_read()}")
-        return found
-    head = _head(path)
-    if _format_of(head) is None and package.recognises(head):
-        return [(file, _require_format(file)) for file in package.listed_files(path)]
-    return [(path, _require_format(path))]
+def _traces_at(path: Path, depth: int = 0) -> list[tuple[Path, Format]]:
+    if not path.is_dir():
+        file = Sniff(path)
+        if _format_of(file) is None and package.recognises(file):
+            return [
+                (listed, _require_format(Sniff(listed))) for listed in package.listed_files(path)
+            ]
+        # A glob such as *.csv takes these along. They only repeat what the other files say.
+        return [] if csv_sets.is_statistics(file) else [(path, _require_format(file))]
+    if (path / package.INDEX).is_file():
+        return _traces_at(path / package.INDEX)
+    found = list(_scan(path))
+    if not found and depth < _DEEPEST:
+        found = [
+            t for inner in _visible(path) if inner.is_dir() for t in _traces_at(inner, depth + 1)
+        ]
+    if not found and not depth:
+        raise Error(f"{path}: this folder holds no trace. {_what_we_read()}")
+    return found
 
 
 def _scan(folder: Path) -> Iterator[tuple[Path, Format]]:
@@ -100,34 +133,60 @@ def _scan(folder: Path) -> Iterator[tuple[Path, Format]]:
     # writing the databases. The logs are the whole of it.
     if any((folder / control.FOLDER).glob(f"*{layout.SUFFIX}")):
         folder /= control.FOLDER
-    try:
-        paths = sorted(folder.iterdir())
-    except OSError as error:
-        raise Error(f"{folder}: {error.strerror}. Check the folder's mode.") from None
-    for path in paths:
-        visible = (path.suffix == layout.SUFFIX or path.is_file()) and not path.name.startswith(".")
-        if visible and (format := _format_of(_head(path))):
+    for path in _visible(folder):
+        if (path.suffix == layout.SUFFIX or path.is_file()) and (format := _format_of(Sniff(path))):
             yield path, format
 
 
-def _head(path: Path) -> bytes:
-    if not path.is_file():
-        raise Error(f"{path}: not a regular file. Save the trace to a file and name that.")
-    with open_input(path) as file:
-        return file.read(HEAD_BYTES)
+def _visible(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except OSError as error:
+        raise Error(f"{folder}: {error.strerror}. Check the folder's mode.") from None
 
 
-def _format_of(head: bytes) -> Format | None:
-    return next((format for format in FORMATS if format.recognises(head)), None)
+def _one_format_for_each_run(files: dict[Path, Format]) -> Inputs:
+    """rocprofv3 and `convert` write a run in as many formats as were asked for, under one prefix."""
+
+    def run_of(path: Path) -> object:
+        match = re.match(r"(.*)_results\.", path.name)
+        prefix = csv_sets.prefix_of(path) if files[path] is _CSV else match and match[1]
+        return path if prefix is None else (path.parent, prefix)
+
+    if not files:
+        raise Error("those files hold only statistics. Name the *_trace.csv files beside them.")
+    best: dict[object, Path] = {}
+    for path in sorted(files, key=lambda path: FORMATS.index(files[path])):
+        best.setdefault(run_of(path), path)
+    kept = {path: format for path, format in files.items() if format is files[best[run_of(path)]]}
+    warnings = [
+        Notice("duplicate_recording", f"Only {path} is read, of the formats that its run is in.")
+        for path in dict.fromkeys(best[run_of(path)] for path in files if path not in kept)
+    ]
+    return Inputs(kept, warnings)
 
 
-def _require_format(path: Path) -> Format:
-    head = _head(path)
-    if not head.strip():
-        raise Error(f"{path}: the file is empty. Its producer may have been killed; record again.")
-    if (format := _format_of(head)) is None:
-        raise Error(f"{path}: not a trace in a known format. {_what_we_read()}")
-    return format
+def _format_of(file: Sniff) -> Format | None:
+    return next((format for format in FORMATS if format.recognises(file)), None)
+
+
+def _require_format(file: Sniff) -> Format:
+    if not file.head.strip():
+        raise Error(
+            f"{file.path}: the file is empty. Its producer may have been killed; record again."
+        )
+    if format := _format_of(file):
+        return format
+    if file.head.startswith(b"NVIDIA Tegra Profiler Report"):
+        raise Error(
+            f"{file.path}: an Nsight report. Export it first: nsys export --type sqlite FILE"
+        )
+    what = (
+        "a SQLite database, but not a profiler's"
+        if file.tables
+        else "not a trace in a known format"
+    )
+    raise Error(f"{file.path}: {what}. {_what_we_read()}")
 
 
 def _what_we_read() -> str:

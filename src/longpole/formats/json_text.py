@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -11,18 +10,11 @@ from typing import TypeVar
 import msgspec
 
 from longpole.errors import Error
-from longpole.formats.files import open_input
+from longpole.formats.files import read_text
 from longpole.model.builder import Builder
 
 T = TypeVar("T")
 _STRING_OR_NON_NUMBER = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|NaN|-?Infinity', re.DOTALL)
-
-
-def as_utf8(data: bytes) -> bytes:
-    """Undo what Windows editors and shells do to a text file."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace").encode()
-    return data.removeprefix(codecs.BOM_UTF8)
 
 
 def _repair(match: re.Match[bytes]) -> bytes:
@@ -32,11 +24,7 @@ def _repair(match: re.Match[bytes]) -> bytes:
 
 
 def decode_file(path: Path, builder: Builder, format: str, decode: Callable[[bytes], T]) -> T:
-    with open_input(path) as file:
-        data = as_utf8(file.read())
-    if not data.isascii() and (repaired := data.decode(errors="replace").encode()) != data:
-        builder.warn("invalid_text", f"{path}: bytes that are not UTF-8 are shown as \ufffd.")
-        data = repaired
+    data = read_text(path, builder)
     try:
         try:
             return decode(data)

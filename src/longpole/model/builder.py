@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from longpole.errors import Error
 from longpole.model import clocks, nesting
-from longpole.model.columns import I32, I64, Ints, Table, max_by, min_by
+from longpole.model.columns import I32, I64, NULL, Ints, Table, max_by, min_by
 from longpole.model.events import (
     Args,
     Details,
@@ -53,6 +54,9 @@ class Builder:
         if index == len(self.texts):
             self.texts.append(text)
         return index
+
+    def text_at(self, index: int) -> str:
+        return self.texts[index] if index >= 0 else ""
 
     def label(self, kind: Kind, category: str, name: str, file: str = "", line: int = 0) -> int:
         return _intern(self._labels, Label(kind, category, name, file, line))
@@ -99,12 +103,12 @@ class Builder:
     def warn(self, code: str, message: str, process: int | None = None) -> None:
         self._notices.append((process, Notice(code, message)))
 
-    def build(self) -> Trace:
+    def build(self, files: Sequence[Path] = ()) -> Trace:
         """Finish the trace. The builder is spent afterwards."""
         track_process = np.array([track.process for track in self.tracks], np.int32)
         is_device = np.array([track.agent is not None for track in self.tracks], bool)
         kind = np.array([label.kind for label in self._labels], np.uint8)
-        spans, instants, samples = self._on_one_clock(track_process)
+        spans, instants, samples, offsets = self._on_one_clock(track_process)
 
         # The sort is stable, so of two spans with equal times the one added first is the outer.
         span_order = np.lexsort((-spans.end, spans.start, spans.track))
@@ -116,6 +120,8 @@ class Builder:
             name: _renumber(table.concat(self._parts.pop(table, [])), span_row)
             for name, table in SPAN_DETAILS.items()
         }
+        values = details["counter_values"]
+        values.time[:] += (values.time != NULL) * offsets[track_process[spans.track[values.event]]]
         self._warn_if_disjoint(spans, track_process)
         return Trace(
             processes=self.processes,
@@ -129,6 +135,7 @@ class Builder:
             instant_args=_renumber(Args.concat(self._instant_args), instant_row),
             **details,
             notices=self._notices,
+            files=list(files),
         )
 
     def _track(self, track: Track) -> int:
@@ -161,7 +168,7 @@ class Builder:
         self.warn("negative_duration", message, self.tracks[track].process)
         return replace(spans, end=np.maximum(spans.start, spans.end))
 
-    def _on_one_clock(self, track_process: I32) -> tuple[Spans, Instants, Samples]:
+    def _on_one_clock(self, track_process: I32) -> tuple[Spans, Instants, Samples, I64]:
         spans = Spans.concat(self._parts.pop(Spans, []))
         instants = Instants.concat(self._parts.pop(Instants, []))
         samples = Samples.concat(self._parts.pop(Samples, []))
@@ -175,7 +182,7 @@ class Builder:
             samples.time[:] += np.array([offsets[s.process] for s in self._series], np.int64)[
                 samples.series
             ]
-        return spans, instants, samples
+        return spans, instants, samples, np.array(offsets, np.int64)
 
     def _warn_if_disjoint(self, spans: Spans, track_process: I32) -> None:
         if len({process.source for process in self.processes}) < 2:

@@ -67,6 +67,33 @@ class Table:
         return len(getattr(self, fields(self)[0].name))
 
 
+@dataclass(frozen=True, eq=False)
+class Text:
+    """A column of text, as indices into a list. -1 is none."""
+
+    index: Ints
+    texts: Sequence[str]
+
+    @classmethod
+    def of(cls, describe: Callable[..., str | None], *columns: Ints) -> Text:
+        """The text of each row, from a function that is called once for each distinct row."""
+        ids: dict[str, int] = {}
+
+        def index(*row: int) -> int:
+            return -1 if (text := describe(*row)) is None else ids.setdefault(text, len(ids))
+
+        return cls(per_distinct(index, *columns), list(ids))
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, rows: Ints | slice) -> Text:
+        return Text(self.index[rows], self.texts)
+
+    def tolist(self) -> list[str | None]:
+        return [None if i < 0 else self.texts[i] for i in self.index.tolist()]
+
+
 def signed(number: int) -> int:
     """The int64 with the same bits, for addresses and hashes past 2**63."""
     return (number + 2**63) % 2**64 - 2**63
@@ -80,6 +107,10 @@ def pick(values: NDArray[Any], index: Ints, missing: float = -1) -> NDArray[Any]
     return result
 
 
+def or_else(values: I64, missing: Ints | int) -> I64:
+    return np.where(values == NULL, missing, values)
+
+
 def locate(keys: Ints, wanted: Ints) -> I64:
     """The first row of `keys` that holds each wanted value, or -1."""
     if not len(keys):
@@ -87,6 +118,12 @@ def locate(keys: Ints, wanted: Ints) -> I64:
     order = np.argsort(keys, kind="stable")
     row = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
     return np.where(keys[row] == wanted, row, -1)
+
+
+def locate_rows(keys: Sequence[Ints], wanted: Sequence[Ints]) -> I64:
+    """The same for keys of several columns."""
+    _, key = group_rows(*(np.concatenate(pair) for pair in zip(keys, wanted, strict=True)))
+    return locate(key[: len(keys[0])], key[len(keys[0]) :])
 
 
 def run_starts(*columns: NDArray[Any]) -> Bool:
@@ -147,6 +184,12 @@ def sum_by(group: Ints, values: Ints, groups: int) -> I64:
     totals = np.zeros(groups, np.int64)
     np.add.at(totals, group, values)
     return totals
+
+
+def sum_within(group: Ints, values: I64) -> I64:
+    """Running totals that start afresh in each run of equal groups."""
+    totals, begins = np.cumsum(values), run_starts(group)
+    return np.asarray(totals - (totals - values)[begins][np.cumsum(begins) - 1])
 
 
 def min_by(group: Ints, values: Ints, groups: int) -> I64:

@@ -54,6 +54,8 @@ SUSPENDED = 4
 """Span flag: a detached range that a coroutine held open. Its fragments have its self time."""
 FRAGMENT = 8
 """Span flag: a stretch in which such a range was running. It is not another call of it."""
+SEVERED = 16
+"""Span flag: a time window left out its launch, or the work that it launched."""
 
 # The categories that longpole's own probes write and its analyses understand.
 PYTHON = "python"
@@ -119,6 +121,9 @@ class Instants(Table):
     time: I64
     track: I32
     label: I32
+    correlation: I64
+
+    defaults: ClassVar[dict[str, int]] = {"correlation": 0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,7 +194,7 @@ class Copies(Details):
 
 @dataclass(frozen=True, eq=False)
 class Allocations(Details):
-    """Type and level are text."""
+    """Type (ALLOC, FREE, REALLOC or RECLAIM) and level (REAL, VIRTUAL or SCRATCH) are text."""
 
     agent_id: I64
     type: I32
@@ -198,6 +203,45 @@ class Allocations(Details):
     size: I64
     queue_id: I64
     stream_id: I64
+
+
+@dataclass(frozen=True, eq=False)
+class GraphLaunches(Details):
+    """Their spans are detached, since the call and the kernels account for the same time."""
+
+    agent_id: I64
+    queue_id: I64
+    graph_exec_id: I64
+    kernel_dispatch_count: I64
+
+
+@dataclass(frozen=True, eq=False)
+class Barriers(Details):
+    """What a device did to record an event or wait for one. That is not work, so they are detached."""
+
+    agent_id: I64
+    queue_id: I64
+    stream_id: I64
+    hip_event_handle: I64
+    source_queue_id: I64
+
+
+@dataclass(frozen=True, eq=False)
+class CounterValues(Details):
+    """What was counted during a span. A counter's value is the sum of its rows, one per instance."""
+
+    counter_id: I64
+    value: F64
+    time: I64
+    """Set for a streamed value. The rest say where it was counted, if that is known."""
+    xcc: I64
+    shader_engine: I64
+    shader_array: I64
+    wgp: I64
+    instance: I64
+
+
+COORDINATES = CounterValues.names()[4:]
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,6 +260,12 @@ class Origins(Details):
     event_extdata: I32
     call_stack: I32
     line_info: I32
+
+    defaults: ClassVar[dict[str, int]] = {
+        "parent_stack_id": 0,
+        "correlation_id": 0,
+        **dict.fromkeys(["name", "extdata", "event_extdata", "call_stack", "line_info"], -1),
+    }
 
 
 @dataclass(frozen=True, eq=False)

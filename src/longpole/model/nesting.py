@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from longpole.model.columns import I32, I64, U8, Bool, group_rows, locate, pick, sum_by
+from longpole.model.columns import I32, I64, U8, Bool, locate_rows, pick, sum_by
 from longpole.model.events import DETACHED, SUSPENDED, Kind, Spans
 from longpole.native import loops
 
@@ -41,8 +41,9 @@ def link_launches(spans: Spans, kind: U8, track_process: I32, track_is_device: B
     if not len(work):
         return spans
     calls = np.flatnonzero(correlated & (kind[spans.label] <= Kind.MARKER))
-    both = np.concatenate([calls, work])
-    _, key = group_rows(track_process[spans.track[both]], spans.correlation[both])
+    # A graph's own record has its launch's id too.
+    calls = calls[np.argsort(spans.flags[calls] & DETACHED, kind="stable")]
+    keys, wanted = ((track_process[spans.track[r]], spans.correlation[r]) for r in (calls, work))
     launch = np.full(len(spans), -1, np.int32)
-    launch[work] = pick(calls, locate(key[: len(calls)], key[len(calls) :]))
+    launch[work] = pick(calls, locate_rows(keys, wanted))
     return replace(spans, launch=launch)

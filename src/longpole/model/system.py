@@ -79,6 +79,30 @@ class KernelSymbol:
     extdata: str = "{}"
 
 
+@dataclass(frozen=True)
+class Counter:
+    """What a counter means. Its values are in `CounterValues`."""
+
+    id: int
+    name: str = ""
+    symbol: str = ""
+    agent_id: int | None = None
+    target_arch: str | None = None
+    event_code: int | None = None
+    instance_id: int | None = None
+    description: str | None = None
+    long_description: str | None = ""
+    component: str | None = None
+    units: str | None = ""
+    value_type: str | None = None
+    block: str | None = None
+    expression: str | None = None
+    is_constant: int | None = None
+    is_derived: int | None = None
+    spm_support: int | None = None
+    extdata: str = "{}"
+
+
 class Clock(enum.Enum):
     BOOT = "boot"
     WALL = "wall"
@@ -121,6 +145,7 @@ class Process:
     streams: dict[int, Queue] = field(default_factory=dict)
     code_objects: dict[int, CodeObject] = field(default_factory=dict)
     symbols: dict[int, KernelSymbol] = field(default_factory=dict)
+    counters: dict[int, Counter] = field(default_factory=dict)
 
     @property
     def program(self) -> str:
@@ -134,7 +159,7 @@ class Process:
 
     def device_name(self, agent_id: int) -> str:
         agent = self.agents.get(agent_id)
-        return f"{(agent and agent.type) or 'GPU'} {self.device_number(agent_id)}"
+        return f"{(agent.type or 'Agent') if agent else 'GPU'} {self.device_number(agent_id)}"
 
 
 @dataclass(frozen=True)
@@ -146,6 +171,8 @@ class Series:
     units: str = ""
     symbol: str = ""
     category: str = ""
+    agent: int | None = None
+    """The device that it is about, if not the CPU."""
 
 
 @dataclass

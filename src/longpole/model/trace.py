@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -25,13 +26,18 @@ from longpole.model.columns import (
     signed,
 )
 from longpole.model.events import (
+    SYNC,
     Allocations,
     Args,
+    Barriers,
     ChainFacts,
     Copies,
+    CounterValues,
     Details,
     Dispatches,
+    GraphLaunches,
     Instants,
+    Kind,
     Label,
     Origins,
     Samples,
@@ -46,6 +52,9 @@ SPAN_DETAILS: dict[str, type[Details]] = {
     "dispatches": Dispatches,
     "copies": Copies,
     "allocations": Allocations,
+    "graph_launches": GraphLaunches,
+    "barriers": Barriers,
+    "counter_values": CounterValues,
     "origins": Origins,
     "chain_facts": ChainFacts,
 }
@@ -77,10 +86,15 @@ class Trace:
     dispatches: Dispatches
     copies: Copies
     allocations: Allocations
+    graph_launches: GraphLaunches
+    barriers: Barriers
+    counter_values: CounterValues
     origins: Origins
     chain_facts: ChainFacts
     notices: list[tuple[int | None, Notice]]
     """Each with the process that it concerns, or None for all."""
+    files: list[Path]
+    """What it was read from, and so what no output may replace."""
 
     def __repr__(self) -> str:
         return f"<Trace of {len(self.spans):,} spans on {len(self.tracks):,} tracks>"
@@ -118,6 +132,26 @@ class Trace:
     def track_is_device(self) -> Bool:
         return np.asarray(self.track_agent != NULL)
 
+    @cached_property
+    def track_tid(self) -> I64:
+        """NULL for a stream."""
+        return np.array([NULL if t.tid is None else t.tid for t in self.tracks], np.int64)
+
+    @cached_property
+    def track_stream(self) -> I64:
+        return np.array([track.stream for track in self.tracks], np.int64)
+
+    @cached_property
+    def marks(self) -> I64:
+        """The instants that people see, as calls that took no time. The rest are for the analysis."""
+        hidden = self.labels_where(
+            lambda label: label.category == SYNC or label.kind is Kind.MEMORY
+        )
+        return np.flatnonzero(~hidden[self.instants.label])
+
+    def process_of(self, spans: Ints) -> I32:
+        return self.track_process[self.spans.track[spans]]
+
     def by_process(self) -> Iterator[Trace]:
         """A trace of each process alone. Labels and texts stay shared."""
         count = len(self.processes)
@@ -133,7 +167,7 @@ class Trace:
         for index, (tracks, spans, instants, series, rows) in enumerate(parts):
             samples = self.samples.take(rows)
             yield replace(
-                self._keep(spans, instants, tracks),
+                self.keep(spans, instants, tracks),
                 processes=[self.processes[index]],
                 tracks=[replace(self.tracks[track], process=0) for track in tracks],
                 series=[replace(self.series[place], process=0) for place in series],
@@ -143,8 +177,8 @@ class Trace:
                 ],
             )
 
-    def _keep(self, span_rows: I64, instant_rows: I64, tracks: I64) -> Trace:
-        """Only these rows, which are sorted. It takes time by what is kept, not by what there is."""
+    def keep(self, span_rows: I64, instant_rows: I64, tracks: I64) -> Trace:
+        """Only these rows, in this order. It takes time by what is kept, not by what there is."""
         spans, instants = self.spans.take(span_rows), self.instants.take(instant_rows)
         return replace(
             self,

@@ -57,6 +57,30 @@ def flatten(track: ArrayLike, start: I64, end: I64) -> tuple[I32, I64, I32]:
     return pieces[0][:used], pieces[1][:used], pieces[2][:used]
 
 
+def assign_lanes(group: ArrayLike, start: I64, end: I64, nests: ArrayLike) -> tuple[I32, I32]:
+    """Return each span's lane within its group, and the span that holds it there or -1."""
+    lane, holder, tops = (np.empty(len(start), np.int32) for _ in range(3))
+    given = _i64(group), _i64(start), _i64(end), np.ascontiguousarray(nests, np.uint8)
+    _call("lp_assign_lanes", len(start), *given, tops, lane, holder)
+    return lane, holder
+
+
+def enter_and_leave(holder: ArrayLike) -> I64:
+    """Return i for entering span i and ~i for leaving it, in order."""
+    steps = np.empty(2 * np.size(holder), np.int64)
+    _call("lp_enter_and_leave", np.size(holder), _i32(holder), steps)
+    return steps
+
+
+def encode_track_events(events: I64, flows: I64, notes: I64) -> bytes:
+    """Each argument has the rows that native/loops/perfetto.c describes."""
+    room = np.empty(96 * len(events) + 10 * len(flows) + 32 * len(notes), np.uint8)
+    used = _call(
+        "lp_encode_track_events", len(events), _i64(events), _i64(flows), _i64(notes), room
+    )
+    return room[:used].tobytes()
+
+
 def running_max(group: ArrayLike, values: I64) -> I64:
     result = np.empty(len(values), np.int64)
     _call("lp_running_max", len(values), _i64(group), _i64(values), result)

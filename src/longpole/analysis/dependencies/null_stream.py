@@ -115,7 +115,7 @@ def _creation_flags(runtime: Runtime, streams: I64) -> I64:
         rows = np.flatnonzero(trace.track_process[streams] == process)
         ids = np.array([trace.tracks[stream].stream for stream in streams[rows]], np.int64)
         created = given[creator == process]
-        numbered_in_order = trace.processes[process].format != "kineto" and (ids >= 1).all()
+        numbered_in_order = trace.processes[process].format.startswith("rocp") and (ids >= 1).all()
         if numbered_in_order and (ids <= len(created)).all():
             flags[rows] = created[ids - 1]
         elif len(rows) <= len(created) and (created == created[0]).all():

@@ -17,7 +17,7 @@ from longpole.model.columns import (
     join,
     last_before,
     pick,
-    run_starts,
+    sum_within,
 )
 from longpole.model.trace import Trace
 from longpole.native import loops
@@ -99,17 +99,11 @@ class Signals(Table):
         """
         order = np.lexsort((time, key))
         read_so_far = np.empty(len(key), np.int64)
-        read_so_far[order] = _sum_within(key[order], size[order].clip(min=0))
+        read_so_far[order] = sum_within(key[order], size[order].clip(min=0))
         writes = np.flatnonzero(self.size > 0)
-        offset = _sum_within(self.key[writes], self.size[writes]) - self.size[writes]
+        offset = sum_within(self.key[writes], self.size[writes]) - self.size[writes]
         found = pick(writes, loops.find_last(self.key[writes], offset, key, read_so_far - 1))
         return np.where(pick(self.time, found) <= time, found, -1)
-
-
-def _sum_within(group: I64, values: I64) -> I64:
-    """Running totals that start afresh in each run of equal groups."""
-    totals, begins = np.cumsum(values), run_starts(group)
-    return np.asarray(totals - (totals - values)[begins][np.cumsum(begins) - 1])
 
 
 def _hosts(trace: Trace, tracks: Ints) -> I64:

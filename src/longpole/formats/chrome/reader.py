@@ -9,10 +9,11 @@ from typing import Any
 
 from longpole.formats.chrome.document import Event, Id, nanoseconds, read_document
 from longpole.formats.chrome.tracks import Tracks
-from longpole.formats.json_text import as_utf8
+from longpole.formats.records import add_arguments
+from longpole.formats.sniff import Sniff
 from longpole.model.builder import MAX_TIME, Builder
 from longpole.model.columns import NULL
-from longpole.model.events import DETACHED, UNFINISHED, Args, Copies, Dispatches, Kind
+from longpole.model.events import DETACHED, UNFINISHED, Copies, Dispatches, Kind
 from longpole.model.system import Series
 
 # Capitalised categories are those of PyTorch 1.
@@ -36,8 +37,8 @@ _SILENT_PHASES = {"M", "s", "t", "f", ""}
 SpanRow = tuple[int, int, int, int, int, int]
 
 
-def recognises(head: bytes) -> bool:
-    head = as_utf8(head).lstrip()
+def recognises(file: Sniff) -> bool:
+    head = file.text
     if head.startswith(b"{"):
         return b'"traceEvents"' in head
     return bool(re.match(rb"\[\s*\{", head)) and b'"ph"' in head
@@ -174,15 +175,8 @@ class _File:
                 (start, end, tracks.thread(event.pid, event.tid), label, flags, correlation)
             )
         spans = self._add_spans(rows)
-        text = self.builder.text
-        self.builder.add_details(
-            Args.of(
-                event=[spans[row] for row, _, _ in arguments],
-                position=0,
-                type=text("string"),
-                name=[text(name) for _, name, _ in arguments],
-                value=[text(str(value)) for _, _, value in arguments],
-            )
+        add_arguments(
+            self.builder, ((spans[row], "string", name, value) for row, name, value in arguments)
         )
 
     def _call_arguments(self, given: dict[str, Any], correlation: int) -> list[tuple[str, object]]:
@@ -244,6 +238,11 @@ class _File:
             for key, value in event.arguments().items():
                 if isinstance(value, int | float):
                     series[event.pid, f"{event.name} {key}", event.cat or ""].append((time, value))
+        for event, time in self.instants:
+            given = event.arguments() if event.name == "[memory]" else {}
+            if given.get("Device Type") == 1 and isinstance(given.get("Total Allocated"), int):
+                name = f"tensor_bytes [GPU {given.get('Device Id')}]"
+                series[event.pid, name, "memory"].append((time, given["Total Allocated"]))
         for (pid, name, category), points in series.items():
             self.builder.add_series(
                 Series(tracks.process(pid), name, category=category), *zip(*points, strict=True)

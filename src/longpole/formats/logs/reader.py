@@ -14,14 +14,15 @@ from longpole.formats.logs.calls import Calls
 from longpole.formats.logs.image import Image, Thread
 from longpole.formats.logs.layout import Log, Record, decode
 from longpole.formats.logs.metrics import Metrics
+from longpole.formats.sniff import Sniff
 from longpole.model import events
 from longpole.model.builder import Builder
 from longpole.model.system import Clock, Ending, Host, Process, rank_from
 from longpole.model.units import count
 
 
-def recognises(head: bytes) -> bool:
-    return head.startswith((layout.MAGIC, control.MAGIC))
+def recognises(file: Sniff) -> bool:
+    return file.head.startswith((layout.MAGIC, control.MAGIC))
 
 
 def read(paths: list[Path], builder: Builder, ends: dict[int, int] | None = None) -> None:

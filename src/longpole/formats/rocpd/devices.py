@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from longpole.formats.rocpd.events import fill_ids
-from longpole.model.columns import I64, NULL, Ints, per_distinct
-from longpole.model.events import Copies, Dispatches
+from longpole.model.columns import I64, NULL, Ints, or_else, per_distinct, pick
+from longpole.model.events import Allocations, Copies, Dispatches
+from longpole.model.memory import released_by
 from longpole.model.system import Agent, CodeObject, KernelSymbol, Queue
 from longpole.model.trace import Trace
 
@@ -25,7 +26,7 @@ class Devices:
         self._streams = {0: Queue(0, "Default Stream")} | process.streams
         self._code_objects = dict(process.code_objects)
         self.dispatches, self.copies = self._complete_dispatches(), self._complete_copies()
-        self.allocations = trace.allocations
+        self.allocations = self._complete_allocations()
         self._add_missing_rows()
         self.cpu = next(
             (a.id for a in self._agents.values() if a.type == "CPU"),
@@ -48,8 +49,7 @@ class Devices:
         return self._trace.track_agent[self._trace.spans.track[spans]]
 
     def stream_of(self, spans: Ints) -> I64:
-        streams = np.array([track.stream for track in self._trace.tracks], np.int64)
-        return streams[self._trace.spans.track[spans]]
+        return self._trace.track_stream[self._trace.spans.track[spans]]
 
     def _complete_dispatches(self) -> Dispatches:
         rows = self._trace.dispatches
@@ -58,16 +58,19 @@ class Devices:
 
         def symbol_id(given: int, label: int) -> int:
             nonlocal next_id
-            if given not in self._symbols:
-                given, name, next_id = next_id, self._trace.labels[label].name, next_id + 1
-                self._symbols[given] = KernelSymbol(given, 0, name, name)
-            return given
+            name, symbol = self._trace.labels[label].name, self._symbols.get(given)
+            if symbol and name == (symbol.display_name or symbol.kernel_name):
+                return given
+            like = symbol or KernelSymbol(0, 0, name)
+            self._symbols[next_id] = replace(like, id=next_id, display_name=name)
+            next_id += 1
+            return next_id - 1
 
         return replace(
             rows,
             kernel_id=per_distinct(symbol_id, rows.kernel_id, self._trace.spans.label[rows.event]),
             dispatch_id=fill_ids(rows.dispatch_id),
-            queue_id=np.where(rows.queue_id == NULL, 0, rows.queue_id),
+            queue_id=or_else(rows.queue_id, 0),
         )
 
     def _complete_copies(self) -> Copies:
@@ -82,19 +85,33 @@ class Devices:
             stream_id=np.where(unknown, self.stream_of(rows.event), rows.stream_id),
         )
 
+    def _complete_allocations(self) -> Allocations:
+        """A free that names no agent gets that of its allocation."""
+        rows = self._trace.allocations
+        owner = pick(rows.agent_id, released_by(self._trace), NULL)
+        return replace(rows, agent_id=or_else(rows.agent_id, owner))
+
     def _add_missing_rows(self) -> None:
         dispatches, copies, allocations = self.dispatches, self.copies, self.allocations
+        graphs, barriers = self._trace.graph_launches, self._trace.barriers
+        process = self._trace.processes[0]
         for symbol in self._symbols.values():
             self._code_objects.setdefault(symbol.code_object_id, CodeObject(symbol.code_object_id))
-        holders = np.array(
-            [c.agent_id for c in self._code_objects.values() if c.agent_id is not None]
-        )
-        agents = copies.src_agent_id, copies.dst_agent_id, allocations.agent_id
-        for id in _used(self.agent_of(dispatches.event), holders.astype(np.int64), *agents):
+        held = [row.agent_id for row in self._code_objects.values()]
+        held += [row.agent_id for row in process.counters.values()]
+        held += [series.agent for series in self._trace.series]
+        holders = np.array([id for id in held if id is not None], np.int64)
+        agents = [copies.src_agent_id, copies.dst_agent_id, self.agent_of(dispatches.event)]
+        for id in _used(holders, *agents, allocations.agent_id, graphs.agent_id, barriers.agent_id):
             self._agents.setdefault(id, Agent(id, "GPU", id, id, id))
-        for id in _used(dispatches.queue_id, copies.queue_id, allocations.queue_id):
+        for id in _used(*(t.queue_id for t in (dispatches, copies, allocations, graphs, barriers))):
             self._queues.setdefault(id, Queue(id, f"Queue {id}"))
-        for id in _used(self.stream_of(dispatches.event), copies.stream_id, allocations.stream_id):
+        for id in _used(
+            self.stream_of(dispatches.event),
+            copies.stream_id,
+            allocations.stream_id,
+            barriers.stream_id,
+        ):
             self._streams.setdefault(id, Queue(id, f"Stream {id}"))
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from longpole.formats.rocpd import extensions
-from longpole.formats.rocpd.tables import TableWriter, Text
-from longpole.model.columns import I64, NULL, Ints, locate, per_distinct, pick
-from longpole.model.events import DETACHED, Kind
+from longpole.formats.rocpd.tables import TableWriter
+from longpole.model.columns import I64, NULL, Ints, Text, locate, per_distinct, pick
+from longpole.model.domains import amd_category
+from longpole.model.events import DETACHED, SEVERED, Kind
 from longpole.model.trace import Trace
 
 
@@ -79,7 +80,7 @@ class EventRows:
 
     def write(self, tables: TableWriter) -> None:
         def category_id(label: int) -> int:
-            return self._strings.id(extensions.stored_category(self._trace.labels[label]))
+            return self._strings.id(amd_category(self._trace.labels[label]))
 
         stack, parent_stack = self._stack_ids()
         given_extdata = self.origin("event_extdata", self._all, -1)
@@ -110,11 +111,12 @@ class EventRows:
     def _stack_ids(self) -> tuple[I64, I64]:
         """Device work has its launch's id as both. A call's parent id is that of its caller."""
         spans = self._trace.spans
-        stack = np.concatenate([spans.correlation, np.zeros(len(self._trace.instants), np.int64)])
+        stack = np.concatenate([spans.correlation, self._trace.instants.correlation])
+        on_device = self._trace.track_is_device[spans.track]
         needs_id = (stack == 0) & (self._origin_row < 0)
+        needs_id[: len(spans)] &= ~on_device
         stack[needs_id] = stack.max(initial=0) + 1 + np.arange(np.count_nonzero(needs_id))
         parent = np.zeros(len(stack), np.int64)
-        on_device = self._trace.track_is_device[spans.track]
         parent[: len(spans)] = np.where(
             on_device, stack[: len(spans)], pick(stack, spans.parent, 0)
         )
@@ -129,9 +131,10 @@ class EventRows:
         return self._keep(extensions.to_json({"site": site}))
 
     def _extdata(self, given: int, label: int, flags: int) -> int:
-        if given >= 0:
+        if given >= 0 and not flags & SEVERED:
             return self._keep(self._given(given))
-        return self._keep(extensions.to_json(extensions.extdata(self._trace.labels[label], flags)))
+        ours = extensions.extdata(self._trace.labels[label], flags)
+        return self._keep(extensions.to_json(extensions.json_object(self._given(given)) | ours))
 
     def _given(self, text: int) -> str:
         return self._trace.texts[text] if text >= 0 else "{}"

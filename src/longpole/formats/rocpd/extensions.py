@@ -14,7 +14,8 @@ from typing import Any
 import msgspec
 
 from longpole.errors import Error
-from longpole.model.events import DETACHED, FRAGMENT, MARKER, SUSPENDED, UNFINISHED, Kind, Label
+from longpole.model.domains import amd_category
+from longpole.model.events import DETACHED, FRAGMENT, SEVERED, SUSPENDED, UNFINISHED, Kind, Label
 from longpole.model.system import Clock, Ending
 from longpole.model.trace import Notice
 
@@ -27,6 +28,7 @@ FLAG_KEYS = {
     "detached": DETACHED,
     "suspended": SUSPENDED,
     "fragment": FRAGMENT,
+    "severed": SEVERED,
 }
 THREAD_RANGE, PROCESS_RANGE = "roctxThreadRangeA", "roctxProcessRangeA"
 
@@ -56,30 +58,13 @@ def read_facts(path: Path, metadata: dict[str, str]) -> Facts:
         raise Error(f"{path}: its metadata is damaged ({error}). Copy the file again.") from None
 
 
-def is_marker_category(category: str) -> bool:
-    """Whether rocprofv3 or rocprof-sys files a user's ranges under this category."""
-    return category.startswith("MARKER_CORE") or category in ("rocm_marker_api", "user")
-
-
-def stored_category(label: Label) -> str:
-    """The category under which AMD's tools, and our reader, take the event for what it is."""
-    if label.kind is Kind.MARKER:
-        return label.category if is_marker_category(label.category) else MARKER
-    if label.kind is Kind.CALL and is_marker_category(label.category):
-        return "host"
-    amd_category = {Kind.KERNEL: "KERNEL_DISPATCH", Kind.COPY: "MEMORY_COPY"}.get(label.kind)
-    return (
-        amd_category if amd_category and not label.category.startswith("rocm_") else label.category
-    )
-
-
 def extdata(label: Label, flags: int) -> dict[str, object]:
     extras: dict[str, object] = {key: True for key, flag in FLAG_KEYS.items() if flags & flag}
     if label.kind is Kind.MARKER:
         extras["message"] = label.name
     if label.kind is Kind.MEMORY:
         extras["kind"] = str(label.kind)
-    if stored_category(label) != label.category:
+    if amd_category(label) != label.category:
         extras["category"] = label.category
     return extras
 

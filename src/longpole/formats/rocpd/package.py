@@ -9,13 +9,13 @@ import yaml
 
 from longpole.errors import Error
 from longpole.formats.files import atomic_output, open_input
+from longpole.formats.sniff import Sniff
 
 INDEX = "index.yaml"
 
 
-def recognises(head: bytes) -> bool:
-    text = head.replace(b"\0", b"")  # UTF-16 is valid YAML too.
-    return b"rocprofiler-sdk" in text and b"rocpd" in text
+def recognises(file: Sniff) -> bool:
+    return not file.tables and b"rocprofiler-sdk" in file.text and b"rocpd" in file.text
 
 
 def listed_files(index: Path) -> list[Path]:

@@ -1,4 +1,4 @@
-"""The tables of rocpd 3.0.3, as data, and the SQL that creates them.
+"""The tables of rocpd 3.0.3 to 3.0.5, as data, and the SQL that creates them.
 
 AMD's newest reader compares a file with its own schema down to the order of the foreign keys and
 the spelling of the defaults, and refuses anything extra.
@@ -6,9 +6,14 @@ the spelling of the defaults, and refuses anything extra.
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
-VERSION = "3.0.3"
+from longpole.formats.sqlite import quoted
+from longpole.model.events import COORDINATES
+
+Version = tuple[int, ...]
+VERSION, WITH_HIP_EVENTS, WITH_LOCATED_COUNTERS = (3, 0, 3), (3, 0, 4), (3, 0, 5)
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,10 @@ class Column:
     unique: bool = False
     allowed: tuple[str, ...] = ()
     references: str | None = None
+
+    @property
+    def is_text(self) -> bool:
+        return self.type in ("TEXT", "JSONB")
 
 
 def _ints(*names: str, required: bool = False) -> list[Column]:
@@ -161,13 +170,46 @@ TABLES: dict[str, list[Column]] = {
         _count("kernel_dispatch_count"), _EVENT, _EXTDATA,
     ],
 }
+_HIP_EVENT = [
+    _NODE, _PROCESS, _THREAD, *_TIMES, _NAME, _AGENT, _QUEUE, _STREAM,
+    *_bigints("hip_event_handle", required=True), Column("source_queue_id"), _EVENT, _EXTDATA,
+]
 # fmt: on
+
+ANY_VERSION = TABLES | {
+    "hip_event": _HIP_EVENT,
+    "info_pmc": [*TABLES["info_pmc"][:-1], *_ints(*COORDINATES), _EXTDATA],
+}
+"""Every column that some version has."""
+
+
+def tables_of(version: Version) -> dict[str, list[Column]]:
+    """Older versions have no more than 3.0.3, so they are written as that."""
+    if version < WITH_LOCATED_COUNTERS:
+        return TABLES | ({"hip_event": _HIP_EVENT} if version == WITH_HIP_EVENTS else {})
+    return ANY_VERSION | {
+        "pmc_event": [c for c in TABLES["pmc_event"] if c.name not in COORDINATES]
+    }
+
+
+def parse_version(text: str) -> Version | None:
+    match = re.fullmatch(r"(\d{1,9})(?:\.(\d{1,9}))?(?:\.(\d{1,9}))?", text.strip())
+    return tuple(int(part or 0) for part in match.groups()) if match else None
+
+
+def version_tags(version: Version) -> dict[str, str]:
+    parts = dict(zip(("major", "minor", "patch"), map(str, version), strict=True))
+    return {"schema_version": ".".join(parts.values())} | {
+        f"schema_version_{name}": part for name, part in parts.items()
+    }
+
 
 # Foreign keys are declared in column order, except that these come first of the two.
 _DECLARED_BEFORE = {
     "pmc_event": ("pmc_id", "event_id"),
     "memory_copy": ("stream_id", "queue_id"),
     "memory_allocate": ("stream_id", "queue_id"),
+    "hip_event": ("stream_id", "queue_id"),
 }
 
 
@@ -175,19 +217,15 @@ def suffix_of(guid: str) -> str:
     return "_" + guid.replace("-", "_")
 
 
-def quoted(identifier: str) -> str:
-    return '"' + identifier.replace('"', '""') + '"'
-
-
-def create_table(table: str, guid: str) -> str:
-    suffix = suffix_of(guid)
+def create_table(table: str, guid: str, columns: list[Column] | None = None) -> str:
+    suffix, columns = suffix_of(guid), TABLES[table] if columns is None else columns
     own_guid = [] if table == "metadata" else [Column("guid", "TEXT", required=True, default=guid)]
     lines = ['"id" INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT']
-    lines += [_definition(column) for column in own_guid + TABLES[table]]
+    lines += [_definition(column) for column in own_guid + columns]
     lines += [
         f"FOREIGN KEY ({key.name}) REFERENCES {quoted(f'rocpd_{key.references}{suffix}')} (id)"
         " ON UPDATE CASCADE"
-        for key in _foreign_keys(table)
+        for key in _foreign_keys(table, columns)
     ]
     return f"CREATE TABLE {quoted(f'rocpd_{table}{suffix}')} (\n  " + ",\n  ".join(lines) + "\n)"
 
@@ -207,8 +245,8 @@ def _definition(column: Column) -> str:
     return " ".join(words)
 
 
-def _foreign_keys(table: str) -> list[Column]:
-    keys = [column for column in TABLES[table] if column.references]
+def _foreign_keys(table: str, columns: list[Column]) -> list[Column]:
+    keys = [column for column in columns if column.references]
     if table in _DECLARED_BEFORE:
         names = [key.name for key in keys]
         early, late = (names.index(name) for name in _DECLARED_BEFORE[table])

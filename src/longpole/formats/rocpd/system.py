@@ -11,6 +11,7 @@ from longpole.formats.rocpd.tables import TableReader, TableWriter
 from longpole.model.system import (
     Agent,
     CodeObject,
+    Counter,
     Host,
     KernelSymbol,
     Process,
@@ -19,7 +20,7 @@ from longpole.model.system import (
     rank_from,
 )
 
-R = TypeVar("R", Host, Agent, Queue, CodeObject, KernelSymbol)
+R = TypeVar("R", Host, Agent, Queue, CodeObject, KernelSymbol, Counter)
 
 # Table, the Process attribute that holds its rows, and their class. In the order of their keys.
 _OWNED: list[tuple[str, str, Any]] = [
@@ -28,11 +29,15 @@ _OWNED: list[tuple[str, str, Any]] = [
     ("info_stream", "streams", Queue),
     ("info_code_object", "code_objects", CodeObject),
     ("info_kernel_symbol", "symbols", KernelSymbol),
+    ("info_pmc", "counters", Counter),
 ]
 
 
 def _record(cls: type[R], row: dict[str, Any]) -> R:
-    return cls(**{f.name: row[f.name] for f in fields(cls) if row[f.name] is not None})
+    given = {f.name: row[f.name] for f in fields(cls) if row[f.name] is not None}
+    if cls is KernelSymbol:
+        given.setdefault("code_object_id", 0)
+    return cls(**given)
 
 
 def read_processes(tables: TableReader, source: str, facts: extensions.Facts) -> dict[int, Process]:
@@ -47,7 +52,7 @@ def read_processes(tables: TableReader, source: str, facts: extensions.Facts) ->
     for row in tables.rows("info_process"):
         environment = {k: str(v) for k, v in extensions.json_object(row["environment"]).items()}
         processes[row["id"]] = Process(
-            pid=row["pid"],
+            pid=row["pid"] or 0,
             source=source,
             format=facts.format,
             host=hosts.get(row["nid"], Host()),

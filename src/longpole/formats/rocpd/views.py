@@ -1,4 +1,4 @@
-"""The views of rocpd 3.0.3, generated from the tables' foreign keys.
+"""The views of rocpd, generated from the tables' foreign keys.
 
 A view is a table and a list of `name=path` columns. A path follows foreign keys: in a dispatch,
 `event_id.category_id.string` is the text of its event's category. Each step joins the table that
@@ -10,7 +10,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from longpole.formats.rocpd.schema import TABLES, quoted, xyz
+from longpole.formats.rocpd import schema
+from longpole.formats.rocpd.schema import ANY_VERSION as TABLES
+from longpole.formats.rocpd.schema import Version, xyz
+from longpole.formats.sqlite import quoted
+from longpole.model.events import COORDINATES
 
 _PATH = re.compile(r"@([\w.?]+)")
 # The two joins that run against a foreign key: table, its key column, and the column that matches.
@@ -225,7 +229,16 @@ def _device_views() -> Iterator[tuple[str, str]]:
     )
 
 
-def _counter_views() -> Iterator[tuple[str, str]]:
+def _barrier_views() -> Iterator[tuple[str, str]]:
+    yield "hip_events", _view(
+        "hip_event",
+        "id guid", _CATEGORY, _OWNER, _times(), "name=name_id.string stream_id queue_id",
+        "stream_name=stream_id?.name queue_name=queue_id?.name device=agent_id?.name",
+        _agent("agent_id?"), "hip_event_handle source_queue_id", _STACK,
+    )
+
+
+def _counter_views(coordinates: list[str]) -> Iterator[tuple[str, str]]:
     tail = "dispatch.nid event_id.extdata dispatch.kernel_id.code_object_id"
     yield "pmc_info", _view(
         "info_pmc",
@@ -248,7 +261,7 @@ def _counter_views() -> Iterator[tuple[str, str]]:
     )
     yield "spm_counters", _view(
         "pmc_event",
-        "id", _COUNTER, "xcc shader_engine instance value sample_id.timestamp",
+        "id", _COUNTER, coordinates, "value sample_id.timestamp",
         "pmc_id.is_constant pmc_id.is_derived", _CATEGORY, tail,
     )
 
@@ -271,14 +284,31 @@ def _summary_views() -> Iterator[tuple[str, str]]:
 # fmt: on
 
 
-def data_views() -> dict[str, str]:
-    """The SELECT of each view that sits on the tables' bare names."""
-    groups = _system_views, _host_views, _device_views, _counter_views, _summary_views
-    return {name: select for group in groups for name, select in group()}
+def _coordinates(versions: set[Version]) -> list[str]:
+    """Where a streamed value was counted. In 3.0.5 that moved from the value to its counter."""
+    of_value = ["xcc", "shader_engine", "instance"]
+    if max(versions) < schema.WITH_LOCATED_COUNTERS:
+        return of_value
+    is_mixed = min(versions) < schema.WITH_LOCATED_COUNTERS
+    return [
+        f"{name}=coalesce(@pmc_id.{name}, @{name})"
+        if is_mixed and name in of_value
+        else f"pmc_id.{name}"
+        for name in COORDINATES
+    ]
 
 
-def create_views(suffix: str) -> Iterator[str]:
-    for table in TABLES:
-        yield f"CREATE VIEW rocpd_{table} AS SELECT * FROM {quoted(f'rocpd_{table}{suffix}')}"
-    for name, select in data_views().items():
-        yield f"CREATE VIEW {quoted(name)} AS\n{select}"
+def data_views(versions: set[Version]) -> dict[str, str]:
+    """The SELECT of each view that sits on the bare names of tables of these versions."""
+    groups = [
+        _system_views(),
+        _host_views(),
+        _device_views(),
+        _counter_views(_coordinates(versions)),
+    ]
+    groups += [_barrier_views()] if max(versions) >= schema.WITH_HIP_EVENTS else []
+    return {name: select for group in [*groups, _summary_views()] for name, select in group}
+
+
+def create_view(name: str, select: str, temporary: bool = False) -> str:
+    return f"CREATE {'TEMP ' * temporary}VIEW {quoted(name)} AS\n{select}"

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import os
-import uuid
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -12,46 +10,36 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from longpole.formats.rocpd import extensions, package, schema, series, system
+from longpole.formats.guids import guids
+from longpole.formats.rocpd import extensions, package, schema, system
 from longpole.formats.rocpd.devices import Devices
 from longpole.formats.rocpd.events import EventRows, Strings, fill_ids
-from longpole.formats.rocpd.tables import TableWriter, Text, Values, create_recording
-from longpole.model.columns import I64, NULL, Ints, group_rows, per_distinct
-from longpole.model.events import Details, Kind
-from longpole.model.system import Process, Track
+from longpole.formats.rocpd.samples import SampleRows
+from longpole.formats.rocpd.tables import TableWriter, Values, create_recording
+from longpole.model.columns import I64, Ints, Text, or_else
+from longpole.model.events import Details
+from longpole.model.system import Track
 from longpole.model.trace import Trace
 
 
 def write_package(trace: Trace, folder: Path) -> list[Path]:
     """Fill an existing folder. The index comes last, so a folder that has one is complete."""
     names, seen = [], Counter[int]()
-    for process, part in zip(trace.processes, trace.by_process(), strict=True):
-        seen[process.pid] += 1
-        repeat = f"-{seen[process.pid]}" if seen[process.pid] > 1 else ""
-        names.append(f"{process.pid}{repeat}_results.db")
-        write_recording(part, folder / names[-1])
+    for part, guid in zip(trace.by_process(), guids(trace), strict=True):
+        pid = part.processes[0].pid
+        seen[pid] += 1
+        names.append(f"{pid}{f'-{seen[pid]}' if seen[pid] > 1 else ''}_results.db")
+        write_recording(part, folder / names[-1], guid)
     package.write_index(folder, names)
     return [folder / name for name in names]
 
 
-def write_recording(trace: Trace, path: Path) -> None:
-    """Write a trace of one process."""
-    (process,) = trace.processes
-    guid = _guid(process)
-    with create_recording(path, guid) as tables:
-        _Recording(trace, tables).write(guid)
-
-
-def _guid(process: Process) -> str:
-    """Keep a proper guid. A new one is a UUIDv7 whose time is the process's start in ms."""
-    try:
-        if str(uuid.UUID(process.guid or "")) == process.guid:
-            return str(process.guid)
-    except ValueError:
-        pass
-    milliseconds = (process.start or 0) // 10**6 % 2**48
-    bits = milliseconds << 80 | int.from_bytes(os.urandom(10), "big")
-    return str(uuid.UUID(int=bits & ~(0xF << 76 | 3 << 62) | 7 << 76 | 2 << 62))
+def write_recording(trace: Trace, path: Path, guid: str | None = None) -> None:
+    """Write a trace of one process. It takes 3.0.4 only for what 3.0.3 has no table for."""
+    (own_guid,) = guids(trace)
+    version = schema.WITH_HIP_EVENTS if len(trace.barriers) else schema.VERSION
+    with create_recording(path, guid or own_guid, version) as tables:
+        _Recording(trace, tables).write(guid or own_guid, version)
 
 
 class _Recording:
@@ -61,24 +49,25 @@ class _Recording:
         self.strings = Strings()
         self.events = EventRows(trace, self.strings)
         self.devices = Devices(trace)
-        self.kind = trace.label_kind[trace.spans.label]
-        self.track_tid = np.array(
-            [NULL if t.tid is None else t.tid for t in trace.tracks], np.int64
-        )
         self.owner: dict[str, int] = {}
 
-    def write(self, guid: str) -> None:
-        process = replace(self.process, **self.devices.tables)
+    def write(self, guid: str, version: schema.Version) -> None:
+        trace, samples = self.trace, SampleRows(self.trace, self.strings, self.events)
+        counters = self.process.counters | samples.counters_of_series(self.devices.cpu)
+        process = replace(self.process, **self.devices.tables, counters=counters)
         self.owner = system.write_process(self.tables, process, self._threads())
         self.events.write(self.tables)
         self._write_regions()
-        last_ids = self._write_instants()
-        series.write(self.trace, self.tables, self.strings, self.owner, self.devices.cpu, last_ids)
+        samples.write(self.tables, self.owner)
         self._write_dispatches()
         self._write_copies()
         self._write_allocations()
+        self._write_on_thread("graph_launch", trace.graph_launches)
+        self._write_on_thread(
+            "hip_event", trace.barriers, name_id=self.events.name_ids(trace.barriers.event)
+        )
         self.strings.write(self.tables)
-        self._write_metadata(guid)
+        self._write_metadata(guid, version)
 
     def _threads(self) -> list[Track]:
         """Every thread that some row names, whether or not it has events of its own."""
@@ -90,13 +79,14 @@ class _Recording:
 
     def _or_main_thread(self, tid: I64) -> I64:
         # AMD's views drop a row that has no thread.
-        return np.where(tid == NULL, self.process.pid, tid)
+        return or_else(tid, self.process.pid)
 
     def _write_regions(self) -> None:
         is_region = ~self.trace.track_is_device[self.trace.spans.track]
-        is_region[self.trace.allocations.event] = False
+        for details in self.trace.allocations, self.trace.graph_launches, self.trace.barriers:
+            is_region[details.event] = False
         spans = np.flatnonzero(is_region)
-        tid = self.track_tid[self.trace.spans.track[spans]]
+        tid = self.trace.track_tid[self.trace.spans.track[spans]]
         self._write_spans("region", spans, tid=tid, name_id=self.events.name_ids(spans))
 
     def _write_dispatches(self) -> None:
@@ -124,15 +114,14 @@ class _Recording:
         )
 
     def _write_allocations(self) -> None:
-        rows = self.devices.allocations
-        self._write_spans(
-            "memory_allocate",
-            rows.event,
-            **_columns(rows, but=("type", "level")),
-            tid=self.track_tid[self.trace.spans.track[rows.event]],
-            type=Text(rows.type, self.trace.texts),
-            level=Text(rows.level, self.trace.texts),
+        rows, texts = self.devices.allocations, self.trace.texts
+        self._write_on_thread(
+            "memory_allocate", rows, type=Text(rows.type, texts), level=Text(rows.level, texts)
         )
+
+    def _write_on_thread(self, table: str, rows: Details, **columns: Values) -> None:
+        tid = self.trace.track_tid[self.trace.spans.track[rows.event]]
+        self._write_spans(table, rows.event, **_columns(rows) | columns, tid=tid)
 
     def _write_spans(self, table: str, spans: Ints, **columns: Values) -> None:
         self.tables.columns(
@@ -146,29 +135,7 @@ class _Recording:
             **columns,
         )
 
-    def _write_instants(self) -> dict[str, int]:
-        def track_name(label: int) -> int:
-            described = self.trace.labels[label]
-            is_marker = described.kind is Kind.MARKER
-            return self.strings.id(
-                extensions.stored_category(described) if is_marker else described.name
-            )
-
-        instants = self.trace.instants
-        tid, name = self.track_tid[instants.track], per_distinct(track_name, instants.label)
-        firsts, track = group_rows(tid, name)
-        ids = np.arange(1, len(firsts) + 1)
-        self.tables.columns("track", id=ids, **self.owner, tid=tid[firsts], name_id=name[firsts])
-        self.tables.columns(
-            "sample", track_id=ids[track], timestamp=instants.time, event_id=self.events.instant_ids
-        )
-        last_event = max(
-            ids.max(initial=0) for ids in (self.events.span_ids, self.events.instant_ids)
-        )
-        return {"track": len(firsts), "sample": len(instants), "event": int(last_event)}
-
-    def _write_metadata(self, guid: str) -> None:
-        major, minor, patch = schema.VERSION.split(".")
+    def _write_metadata(self, guid: str, version: schema.Version) -> None:
         facts = extensions.Facts(
             format=self.process.format,
             clock=self.process.clock,
@@ -182,10 +149,7 @@ class _Recording:
         )
         now = datetime.datetime.now(datetime.timezone.utc)
         tags = {
-            "schema_version": schema.VERSION,
-            "schema_version_major": major,
-            "schema_version_minor": minor,
-            "schema_version_patch": patch,
+            **schema.version_tags(version),
             "schema_creation_time": now.strftime("%Y-%m-%d %H:%M:%S"),
             "uuid": schema.suffix_of(guid),
             "guid": guid,
@@ -195,5 +159,5 @@ class _Recording:
         self.tables.rows("metadata", [{"tag": tag, "value": value} for tag, value in tags.items()])
 
 
-def _columns(details: Details, but: tuple[str, ...]) -> dict[str, Values]:
+def _columns(details: Details, but: tuple[str, ...] = ()) -> dict[str, Values]:
     return {name: c for name, c in details.columns().items() if name not in ("event", *but)}

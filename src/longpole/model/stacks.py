@@ -1,4 +1,4 @@
-"""The operator or marker on whose behalf a span ran."""
+"""The tree in which every span sits: under its caller or, for device work, under its launch."""
 
 from __future__ import annotations
 
@@ -6,23 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from longpole.analysis.dependencies.rules import Role, role_of
-from longpole.model import events
-from longpole.model.columns import I64, pick
+from longpole.model.columns import I64, Ints, group_rows, pick
 from longpole.model.events import Kind, Label
 from longpole.model.trace import Trace
 
 
 def is_marker(label: Label) -> bool:
     return label.kind is Kind.MARKER
-
-
-def is_operator(label: Label) -> bool:
-    """Work that a program's author would know by name, not the plumbing below it."""
-    is_plumbing = label.category in (events.PYTHON_C, events.WAIT) or label.name.startswith(
-        "<built-in"
-    )
-    return label.kind is Kind.CALL and not is_plumbing and role_of(label) is Role.NOT_RUNTIME
 
 
 def above(trace: Trace) -> I64:
@@ -39,3 +29,13 @@ def nearest(trace: Trace, test: Callable[[Label], bool]) -> I64:
     while len(climbing := np.flatnonzero(~pick(passes, found, True))):
         found[climbing] = found[found[climbing]]
     return found
+
+
+def call_paths(parent: I64, name: Ints) -> tuple[I64, I64]:
+    """Number the distinct sequences of names up to a root. Return a row of each, and each row's."""
+    firsts, path = group_rows(name)
+    parent = parent.copy()
+    while len(rows := np.flatnonzero(parent >= 0)):
+        firsts, path = group_rows(pick(path, parent), path)
+        parent[rows] = parent[parent[rows]]
+    return firsts, path

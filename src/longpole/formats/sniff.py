@@ -1,0 +1,34 @@
+"""What a format gets to look at when it says whether a file is its own."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from pathlib import Path
+
+from longpole.errors import Error
+from longpole.formats import sqlite
+from longpole.formats.files import as_utf8, open_input
+
+_HEAD_BYTES = 1 << 20
+
+
+class Sniff:
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise Error(f"{path}: not a regular file. Save the trace to a file and name that.")
+        self.path = path
+        with open_input(path) as file:
+            self.head = file.read(_HEAD_BYTES)
+
+    @cached_property
+    def text(self) -> bytes:
+        """The head as UTF-8, from its first character that is not a space."""
+        return as_utf8(self.head).lstrip()
+
+    @cached_property
+    def tables(self) -> list[str]:
+        """Empty unless it is a SQLite database."""
+        if not self.head.startswith(sqlite.MAGIC):
+            return []
+        with sqlite.open_database(self.path) as database:
+            return list(database.tables)
