@@ -14,28 +14,43 @@ if TYPE_CHECKING:
     from longpole.analysis.slack import slack
     from longpole.analysis.summary import summary
     from longpole.analysis.whatif import whatif
+    from longpole.export.conversion import convert
+    from longpole.export.databases import query
+    from longpole.export.sheets import tables
+    from longpole.export.writer import Writer
     from longpole.formats.inputs import load
     from longpole.model.trace import Trace
+    from longpole.model.window import trim
     from longpole.recorder.in_process import record
 
 __version__ = "0.1.0"
 __all__ = [
     "Error",
     "Trace",
+    "Writer",
     "breakdown",
     "chains",
+    "convert",
     "critical_path",
     "load",
     "mark",
+    "query",
     "record",
     "region",
     "slack",
     "summary",
+    "tables",
+    "trim",
     "whatif",
 ]
 
 _HOMES = {
     "Trace": "model.trace",
+    "Writer": "export.writer",
+    "convert": "export.conversion",
+    "query": "export.databases",
+    "tables": "export.sheets",
+    "trim": "model.window",
     "breakdown": "analysis.breakdown",
     "chains": "analysis.chains",
     "critical_path": "analysis.path",

@@ -1,4 +1,4 @@
-"""The one exception that bad input or bad usage raises."""
+"""The one exception that bad input or bad usage raises, and what its messages need."""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -7,6 +7,13 @@ if TYPE_CHECKING:
 
 class Error(Exception):
     """The message names the file, the cause and the remedy."""
+
+
+def printable(text: str) -> str:
+    """Names come from other people's files, and must not steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def optional_module(name: str, extra: str) -> "Any":

@@ -1,8 +1,11 @@
 """Each loop in C against a plain Python version of it."""
 
+import itertools
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
 from longpole.native import loops
 
@@ -80,3 +83,58 @@ def test_longest_paths_and_the_walk_back(edges):
     walked = loops.walk_back(source, via, 8)
     assert weight[walked].sum() == longest(8)
     assert target[walked].tolist() == [8, *source[walked]][: len(walked)]
+
+
+@given(spans, st.booleans())
+def test_a_span_takes_the_first_lane_in_which_it_nests_or_is_alone(rows, nests):
+    lanes, holders = [], []
+    for i, (group, start, end) in enumerate(rows):
+        for lane in itertools.count():
+            still_open = [
+                j
+                for j in range(i)
+                if (rows[j][0], lanes[j]) == (group, lane) and rows[j][2] > start
+            ]
+            if not still_open or (nests and rows[still_open[-1]][2] >= end):
+                lanes.append(lane)
+                holders.append(max(still_open, default=-1))
+                break
+    found = loops.assign_lanes(*columns(rows, 3), np.full(len(rows), nests))
+    assert [column.tolist() for column in found] == [lanes, holders]
+
+
+@given(st.recursive(st.just([]), lambda tree: st.lists(tree, max_size=4), max_leaves=12))
+def test_a_forest_is_entered_and_left_in_order(forest):
+    holders, steps = [], []
+
+    def walk(trees, holder):
+        for tree in trees:
+            holders.append(holder)
+            steps.append(mine := len(holders) - 1)
+            walk(tree, mine)
+            steps.append(~mine)
+
+    walk(forest, -1)
+    assert loops.enter_and_leave(holders).tolist() == steps
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 2**63 - 1), st.integers(0, 40), st.integers(0, 40)), max_size=5
+    )
+)
+def test_track_events_are_what_protobuf_makes_of_them(rows):
+    expected = Trace()
+    for time, flows, notes in rows:
+        packet = expected.packet.add(timestamp=time, trusted_packet_sequence_id=1, sequence_flags=2)
+        packet.track_event.MergeFrom(
+            TrackEvent(type=1, track_uuid=time, name_iid=3, category_iids=[4], flow_ids=[9] * flows)
+        )
+        for _ in range(notes):
+            packet.track_event.debug_annotations.add(name_iid=5, int_value=-2)
+    encoded = loops.encode_track_events(
+        np.array([(time, 1, time, 3, 4, flows, notes) for time, flows, notes in rows], np.int64),
+        np.full(sum(row[1] for row in rows), 9),
+        np.tile([5, 4, -2], (sum(row[2] for row in rows), 1)),
+    )
+    assert Trace.FromString(encoded) == expected

@@ -60,6 +60,21 @@ def write_kineto(run, path, sync_records=True):
     return path
 
 
+def _tables(version):
+    """Older versions, by taking away what each later one added."""
+    number = schema.parse_version(version)
+    tables = dict(schema.tables_of(number))
+    later = (
+        {"spm_support", "sample_id", "xcc", "shader_engine", "instance"}
+        if number < (3, 0, 3)
+        else set()
+    )
+    if number < (3, 0, 2):
+        del tables["graph_launch"]
+        later |= {"graph_exec_id", "graph_node_id"}
+    return {table: [c for c in columns if c.name not in later] for table, columns in tables.items()}
+
+
 class Rocpd:
     """The fewest rows that make a rocpd file."""
 
@@ -68,8 +83,8 @@ class Rocpd:
         self.db, self.suffix, self.pid = sqlite3.connect(path), schema.suffix_of(guid), pid
         self.db.execute("PRAGMA synchronous = OFF")
         self.db.execute("BEGIN")
-        for table in schema.TABLES:
-            self.db.execute(schema.create_table(table, guid))
+        for table, columns in _tables(version).items():
+            self.db.execute(schema.create_table(table, guid, columns))
         self.strings, self.known = {}, set()
         self.add("metadata", tag="schema_version", value=version)
         self.add("info_node", id=1, hash=1, machine_id="m", hostname="node")

@@ -9,9 +9,10 @@ import numpy as np
 from longpole.analysis import steps
 from longpole.analysis.health import health
 from longpole.analysis.metrics import MetricRow, metric_rows
-from longpole.analysis.statistics import deviations, medians, totals
-from longpole.model.columns import I32, max_by, min_by
-from longpole.model.events import FRAGMENT, PAUSED, Kind, Spans
+from longpole.analysis.statistics import figures, totals
+from longpole.analysis.transfers import CopyRow, MemoryRow, copy_rows, memory_rows
+from longpole.model.columns import I32, I64, Bool, Table
+from longpole.model.events import FRAGMENT, PAUSED, Instants
 from longpole.model.trace import Notice, Trace
 
 
@@ -29,6 +30,9 @@ class SummaryRow:
     min_ns: int
     max_ns: int
     median_ns: int
+    p90_ns: int
+    p95_ns: int
+    p99_ns: int
     mean_ns: float
     stddev_ns: float
     throttled: bool
@@ -43,59 +47,73 @@ class Summary:
     """An estimate of what recording added. None for other tools' traces."""
     rows: list[SummaryRow]
     """Largest total first."""
+    copies: list[CopyRow]
+    memory: list[MemoryRow]
     metrics: list[MetricRow]
     warnings: list[Notice]
 
 
+@dataclass(frozen=True, eq=False)
+class Calls(Table):
+    """What a summary counts: whole spans, and marks as calls that took no time."""
+
+    track: I32
+    label: I32
+    duration: I64
+
+
 def summary(trace: Trace, *, marker: str | None = None, step: steps.Choice = None) -> Summary:
-    """Calls and times for each name. A mark counts as a call that took no time.
+    """Calls and times for each name.
 
     With a marker or a step, only what ran inside those ranges counts, and the work that they launched.
     """
-    spans, marks = _chosen(trace, marker, step)
-    groups, whole = len(trace.labels), spans.flags & FRAGMENT == 0
-    label = np.concatenate([spans.label[whole], marks])
-    lengths = np.concatenate([(spans.end - spans.start)[whole], np.zeros(len(marks), np.int64)])
-    shortest = min_by(label, lengths, groups)
-    columns = zip(
-        np.bincount(label, minlength=groups).tolist(),
-        totals(label, lengths, groups),
-        totals(spans.label, spans.self_ns, groups),
-        shortest.tolist(),
-        max_by(label, lengths, groups).tolist(),
-        medians(label, lengths, groups).tolist(),
-        deviations(label, lengths, shortest).tolist(),
-        strict=True,
-    )
+    is_chosen, marks = _chosen(trace, marker, step)
+    calls, groups = _calls(trace, is_chosen, marks), len(trace.labels)
+    own = totals(trace.spans.label[is_chosen], trace.spans.self_ns[is_chosen], groups)
     throttled = {label for process in trace.processes for label in process.throttled}
-    rows = []
-    for named, (calls, total, own, low, high, median, spread) in zip(
-        trace.labels, columns, strict=True
-    ):
-        if calls and named.category != PAUSED:
-            times = total, own, low, high, median
-            rows.append(
-                SummaryRow(
-                    *named.described(), calls, *times, total / calls, spread, named in throttled
-                )
-            )
-    rows.sort(key=lambda row: (-row.total_ns, row.name))
-    overhead = sum(process.overhead_ns for process in trace.processes)
+    rows = [
+        SummaryRow(*label.described(), **vars(found), self_ns=self_ns, throttled=label in throttled)
+        for label, found, self_ns in zip(
+            trace.labels, figures(calls.label, calls.duration, groups), own, strict=True
+        )
+        if found.calls
+    ]
     return Summary(
-        trace.start_ns, trace.end_ns, overhead or None, rows, metric_rows(trace), health(trace)
+        start_ns=trace.start_ns,
+        end_ns=trace.end_ns,
+        overhead_ns=sum(process.overhead_ns for process in trace.processes) or None,
+        rows=sorted(rows, key=lambda row: (-row.total_ns, row.name)),
+        copies=copy_rows(trace, is_chosen),
+        memory=memory_rows(trace),
+        metrics=metric_rows(trace),
+        warnings=health(trace),
     )
 
 
-def _chosen(trace: Trace, marker: str | None, step: steps.Choice) -> tuple[Spans, I32]:
-    """The spans, and the labels of the marks."""
+def calls_of(trace: Trace, marker: str | None = None, step: steps.Choice = None) -> Calls:
+    return _calls(trace, *_chosen(trace, marker, step))
+
+
+def _calls(trace: Trace, is_chosen: Bool, marks: Instants) -> Calls:
     spans = trace.spans
-    marks = trace.instants.take(trace.label_kind[trace.instants.label] == Kind.MARKER)
+    counts = is_chosen & (spans.flags & FRAGMENT == 0)
+    return Calls(
+        np.append(spans.track[counts], marks.track),
+        np.append(spans.label[counts], marks.label),
+        np.append((spans.end - spans.start)[counts], np.zeros(len(marks), np.int64)),
+    )
+
+
+def _chosen(trace: Trace, marker: str | None, step: steps.Choice) -> tuple[Bool, Instants]:
+    """Which spans, and the marks."""
+    spans, marks = trace.spans, trace.instants.take(trace.marks)
+    is_real = trace.labels_where(lambda label: label.category != PAUSED)[spans.label]
     if marker is None and step is None:
-        return spans, marks.label
+        return is_real, marks
     ranges = steps.select(trace, marker, step)
     keep = steps.inside(trace, ranges, spans.track, spans.start, spans.end)
     launched = np.flatnonzero(spans.launch >= 0)
     keep[launched] = keep[spans.launch[launched]]
-    return spans.take(keep), marks.label[
+    return keep & is_real, marks.take(
         steps.inside(trace, ranges, marks.track, marks.time, marks.time)
-    ]
+    )

@@ -8,7 +8,7 @@ import os
 import sys
 
 import longpole
-from longpole.errors import Error
+from longpole.errors import Error, printable
 
 # A command's module is imported only when it is chosen, which keeps `longpole --help` quick.
 COMMANDS = {
@@ -18,6 +18,10 @@ COMMANDS = {
     "whatif": "predict the run time with some work made faster, or rank what to speed up",
     "breakdown": "compute, communication, copies and idle time, per device and step",
     "chains": "the costliest call chains, as omnitrace's critical trace",
+    "query": "run SQL over traces, with the tables and views of AMD's rocpd",
+    "convert": "write CSV, Perfetto, OTF2, rocpd, Chrome JSON, folded stacks or Parquet",
+    "merge": "join traces into one rocpd database",
+    "package": "list or gather rocpd databases in a package",
     "config": "flags for building a program against longpole's ROCTx",
 }
 
@@ -41,13 +45,6 @@ def main(arguments: list[str] | None = None) -> int:
 
 def complain(error: Error) -> None:
     print(f"longpole: {printable(str(error))}", file=sys.stderr)
-
-
-def printable(text: str) -> str:
-    """Names come from other people's files, and must not steer the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:

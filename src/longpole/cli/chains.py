@@ -37,6 +37,7 @@ def main(options: argparse.Namespace) -> int:
     from longpole.analysis.chain_facts import chain_facts
     from longpole.cli.screen import Screen
     from longpole.formats import call_chain
+    from longpole.formats.destination import refuse_to_overwrite
 
     trace = common.load(options)
     result = longpole.chains(
@@ -48,7 +49,7 @@ def main(options: argparse.Namespace) -> int:
         tid=options.tid,
     )
     if options.output:
-        common.refuse_to_overwrite_input(options.output, trace)
+        refuse_to_overwrite(options.output, trace.files)
         call_chain.write(trace, chain_facts(trace), options.output)
     if options.json:
         common.print_json(result)

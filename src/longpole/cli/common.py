@@ -5,17 +5,18 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import longpole
-from longpole.errors import Error
 
 if TYPE_CHECKING:
+    from longpole.formats.inputs import Inputs
+    from longpole.model.kernel_names import Style
     from longpole.model.trace import Trace
 
 
-def add_trace_arguments(parser: argparse.ArgumentParser, top: int = 20) -> None:
+def add_trace_arguments(parser: argparse.ArgumentParser, top: int | None = 20) -> None:
+    """`top` is the default of --top, or None for a command that shows no table."""
     parser.add_argument(
         "traces",
         nargs="*",
@@ -32,13 +33,61 @@ def add_trace_arguments(parser: argparse.ArgumentParser, top: int = 20) -> None:
         help="the same, as in AMD's rocpd",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object, uncut")
-    parser.add_argument(
-        "--top",
-        type=_count,
-        default=top,
-        metavar="N",
-        help="rows to show; 0 for all (default: %(default)s)",
+    if top is not None:
+        parser.add_argument(
+            "--top",
+            type=_count,
+            default=top,
+            metavar="N",
+            help="rows to show; 0 for all (default: %(default)s)",
+        )
+    _add_window_arguments(parser.add_argument_group("time window"))
+
+
+def _add_window_arguments(group: argparse._ActionsContainer) -> None:
+    group.add_argument("--start", metavar="TIME", help="such as 1.5s, 25%% or a timestamp in ns")
+    group.add_argument("--end", metavar="TIME")
+    group.add_argument(
+        "--start-marker", metavar="TEXT", help="start where this range or mark starts"
     )
+    group.add_argument("--end-marker", metavar="TEXT", help="end where this one ends")
+    group.add_argument(
+        "--inclusive",
+        type=_truth,
+        default=True,
+        metavar="BOOL",
+        help="true (the default) keeps events that are wholly inside; false keeps all that overlap",
+    )
+    group.add_argument(
+        "--clip", action="store_true", help="keep all that overlap, cut at the edges"
+    )
+
+
+def add_kernel_name_arguments(parser: argparse.ArgumentParser) -> None:
+    for flag, name in (
+        ("--kernel-rename", "the marker around their launch"),
+        ("--mangled-kernels", "their symbols"),
+        ("--truncate-kernels", "their names without namespaces, templates and parameters"),
+    ):
+        parser.add_argument(flag, action="store_true", help=f"call kernels by {name}")
+
+
+def kernel_names(options: argparse.Namespace) -> Style:
+    if options.kernel_rename:
+        return "marker"
+    return (
+        "mangled"
+        if options.mangled_kernels
+        else "truncated"
+        if options.truncate_kernels
+        else "display"
+    )
+
+
+def _truth(text: str) -> bool:
+    if text.lower() not in ("true", "t", "yes", "1", "false", "f", "no", "0"):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false.")
+    return text.lower() in ("true", "t", "yes", "1")
 
 
 def add_range_arguments(parser: argparse._ActionsContainer) -> None:
@@ -70,13 +119,30 @@ def number_range(text: str) -> tuple[int, int]:
     return int(first), int(last or first)
 
 
-def load(options: argparse.Namespace) -> Trace:
+def window(options: argparse.Namespace) -> dict[str, Any]:
+    """The edges that were given."""
+    edges = {
+        name: getattr(options, name) for name in ("start", "end", "start_marker", "end_marker")
+    }
+    return {name: edge for name, edge in edges.items() if edge is not None}
+
+
+def load_whole(options: argparse.Namespace) -> Trace:
     return longpole.load(options.traces + options.input)
 
 
-def refuse_to_overwrite_input(output: Path, trace: Trace) -> None:
-    if output.exists() and any(output.samefile(process.source) for process in trace.processes):
-        raise Error(f"{output} is an input, and inputs are never changed. Choose another output.")
+def load(options: argparse.Namespace) -> Trace:
+    trace = load_whole(options)
+    if edges := window(options):
+        return longpole.trim(trace, **edges, inclusive=options.inclusive, clip=options.clip)
+    return trace
+
+
+def find(options: argparse.Namespace) -> Trace | Inputs:
+    """The files unread, unless a window has to be cut from them."""
+    from longpole.formats import inputs
+
+    return load(options) if window(options) else inputs.find(options.traces + options.input)
 
 
 def print_json(result: Any, **more: object) -> None:

@@ -24,21 +24,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--slack", action="store_true", help="list how much longer other work could take for free"
     )
-    part = parser.add_argument_group("part of the run")
-    part.add_argument("--start", metavar="TIME", help="such as 1.5s, 25%% or a timestamp in ns")
-    part.add_argument("--end", metavar="TIME")
-    common.add_range_arguments(part)
+    common.add_range_arguments(parser)
 
 
 def main(options: argparse.Namespace) -> int:
     from longpole.cli.path_text import show_path
     from longpole.cli.screen import Screen
 
-    trace = common.load(options)
+    trace = common.load_whole(options)
     path = longpole.critical_path(
         trace,
-        start=options.start,
-        end=options.end,
+        **common.window(options),
         marker=options.marker,
         step=options.step,
         by=options.by,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from longpole.cli import complain, run_flags
 from longpole.errors import Error
+from longpole.formats import placeholders
 from longpole.recorder.launcher import Run, launch
 
 
@@ -15,7 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o",
         "--output",
-        type=Path,
         metavar="DIR",
         help="the folder to record into (default: longpole-DATE-TIME.rpdb)",
     )
@@ -30,7 +30,8 @@ def main(options: argparse.Namespace) -> int:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise Error("no program to run. Name one: longpole run -- python your_script.py")
-    run = launch(command, options.output, run_flags.settings(options), options.force)
+    output = options.output and Path(placeholders.expand(options.output, command))
+    run = launch(command, output, run_flags.settings(options), options.force)
     # The status is the program's even if its recording fails: scripts act on it.
     try:
         _finish(run)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os.path
 import sys
 from collections import Counter
@@ -13,11 +14,13 @@ from rich.table import Table
 from rich.text import Text
 
 from longpole.analysis.names import told_apart
-from longpole.cli import printable
+from longpole.errors import printable
+from longpole.formats.sheets import shown
+from longpole.model.sheet import Sheet
 from longpole.model.trace import Notice
 
 _PIPE_WIDTH = 120
-_NARROWEST_NAME = 16
+_NARROWEST_NAME, _WIDEST_COLUMN = 16, 60
 _MOST_OF_A_KIND = 3
 T = TypeVar("T")
 
@@ -97,8 +100,28 @@ class Screen:
             text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
             text.rstrip()
             self._console.print(text, soft_wrap=True)
-        if of > len(cells):
-            self.say(f"… and {of - len(cells):,} more; --top 0 shows all.", "dim")
+        self._say_if_cut(len(cells), of)
+
+    def sheet(self, sheet: Sheet) -> None:
+        """Uncut, and quick for many rows."""
+        rows = list(itertools.islice(sheet.rows(), self._top or None))
+        columns = []
+        for name, values in zip(sheet.names, zip(*rows, strict=True), strict=False):
+            cells = [printable(name), *(printable(shown(_rounded(value))) for value in values)]
+            # One very long name would push every row's next cell out of sight.
+            width = min(max(map(len, cells)), _WIDEST_COLUMN)
+            is_numeric = all(isinstance(value, int | float | None) for value in values)
+            columns.append(
+                [cell.rjust(width) if is_numeric else cell.ljust(width) for cell in cells]
+            )
+        self._console.file.writelines(
+            "  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True)
+        )
+        self._say_if_cut(len(rows), len(sheet))
+
+    def _say_if_cut(self, shown: int, of: int) -> None:
+        if of > shown:
+            self.say(f"… and {of - shown:,} more; --top 0 shows all.", "dim")
 
     def _name_widths(self, header: Sequence[str], cells: list[Sequence[str]]) -> dict[int, int]:
         """Names share the room that the other columns leave, the shortest taking its part first."""
@@ -115,6 +138,10 @@ class Screen:
             )
             room -= widths[column] + 2
         return widths
+
+
+def _rounded(value: object) -> object:
+    return round(value, 6) if isinstance(value, float) and abs(value) >= 0.001 else value
 
 
 class _Console(Console):

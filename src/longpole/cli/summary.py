@@ -4,11 +4,13 @@ import argparse
 from typing import TYPE_CHECKING
 
 import longpole
-from longpole.cli import common
+from longpole.cli import common, outputs
 
 if TYPE_CHECKING:
     from longpole.analysis.metrics import MetricRow
+    from longpole.analysis.summary import Summary
     from longpole.cli.screen import Screen
+    from longpole.model.trace import Trace
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,18 +21,92 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="total",
         help="the table's order (default: %(default)s)",
     )
+    parser.add_argument(
+        "--percentiles", action="store_true", help="show the median, p90, p95 and p99"
+    )
     common.add_range_arguments(parser)
+    common.add_kernel_name_arguments(parser)
+    outputs.add_format_argument(parser, outputs.SHEET_FORMATS, "-f", "--format")
+    outputs.add_output_arguments(parser)
+    amd = parser.add_argument_group(
+        "AMD's tables", "-f or any of these gives a table for each domain"
+    )
+    amd.add_argument(
+        "--domain-summary", action="store_true", help="add a table with a row for each"
+    )
+    amd.add_argument("--summary-by-rank", action="store_true", help="keep processes apart")
+    amd.add_argument(
+        "--region-categories",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="PREFIX",
+        help="only these tables, such as HIP, MARKER or KERNEL; NONE leaves out those of calls",
+    )
 
 
 def main(options: argparse.Namespace) -> int:
-    from longpole.cli.screen import Screen, name_of
+    from longpole.cli.screen import Screen
+    from longpole.model.kernel_names import with_kernel_names
+
+    outputs.check_json(options)
+    trace = with_kernel_names(common.load(options), common.kernel_names(options))
+    result = longpole.summary(trace, marker=options.marker, step=options.step)
+    if (
+        options.formats
+        or options.domain_summary
+        or options.summary_by_rank
+        or options.region_categories
+    ):
+        _give_amd_tables(trace, result, options)
+    elif options.json:
+        common.print_json(result)
+    else:
+        screen = Screen(options.top)
+        _show_names(screen, result, options)
+        _show_transfers(screen, result)
+        if result.metrics:
+            _show_metrics(screen, result.metrics)
+    return 0
+
+
+def _give_amd_tables(trace: Trace, result: Summary, options: argparse.Namespace) -> None:
+    from longpole.analysis.domain_tables import summary_tables
+    from longpole.analysis.summary import calls_of
+    from longpole.cli.screen import Screen
+    from longpole.export.databases import Written
+    from longpole.formats.destination import Destination
+    from longpole.formats.sheets import records
+
+    tables = summary_tables(
+        trace,
+        calls_of(trace, options.marker, options.step),
+        by_rank=options.summary_by_rank,
+        domain_summary=options.domain_summary,
+        categories=options.region_categories,
+    )
+    out = Destination(options.output_path, options.output_file, trace.files)
+    outputs.write_sheets(
+        {f"_{name}": sheet for name, sheet in tables.items()}, options.formats, out
+    )
+    written = Written.of(out.written, result.warnings)
+    if options.json:
+        listed = {name: records(sheet) for name, sheet in tables.items()}
+        common.print_json(result, tables=listed, files=written.files)
+        return
+    outputs.report(written, options)
+    if "console" in (options.formats or ["console"]):
+        screen = Screen(options.top)
+        for name, sheet in tables.items():
+            screen.say(f"{name.upper()}:", "bold")
+            screen.sheet(sheet)
+            screen.say()
+
+
+def _show_names(screen: Screen, result: Summary, options: argparse.Namespace) -> None:
+    from longpole.cli.screen import name_of
     from longpole.model.units import count, duration
 
-    result = longpole.summary(common.load(options), marker=options.marker, step=options.step)
-    if options.json:
-        common.print_json(result)
-        return 0
-    screen = Screen(options.top)
     screen.warn(result.warnings)
     screen.say(
         f"{count(len(result.rows), 'name')} in a trace of {duration(result.end_ns - result.start_ns)}."
@@ -40,22 +116,54 @@ def main(options: argparse.Namespace) -> int:
     screen.say()
     key = {"total": "total_ns", "self": "self_ns", "calls": "calls"}[options.sort]
     rows = sorted(result.rows, key=lambda row: -getattr(row, key))
+    spread = "min median p90 p95 p99 max" if options.percentiles else "mean min max stddev"
+    times = ["total", "self", *spread.split()]
     screen.table(
-        ["name", "kind", ">calls", ">total", ">self", ">mean", ">min", ">max", ">stddev"],
+        ["name", "kind", ">calls", *(f">{time}" for time in times)],
         (
-            [
-                name_of(r),
-                r.kind,
-                f"{'≥' * r.throttled}{r.calls:,}",
-                *map(duration, [r.total_ns, r.self_ns, r.mean_ns, r.min_ns, r.max_ns, r.stddev_ns]),
-            ]
+            [name_of(r), r.kind, f"{'≥' * r.throttled}{r.calls:,}"]
+            + [duration(getattr(r, f"{time}_ns")) for time in times]
             for r in screen.first(rows)
         ),
         of=len(rows),
     )
-    if result.metrics:
-        _show_metrics(screen, result.metrics)
-    return 0
+
+
+def _show_transfers(screen: Screen, result: Summary) -> None:
+    from longpole.cli.screen import Name
+    from longpole.model.units import duration, size
+
+    if result.copies:
+        screen.say()
+        screen.table(
+            ["copies of known size", ">calls", ">size", ">total", ">bandwidth"],
+            (
+                [
+                    Name(r.name),
+                    f"{r.calls:,}",
+                    size(r.bytes),
+                    duration(r.total_ns),
+                    f"{size(r.bytes_per_second)}/s",
+                ]
+                for r in screen.first(result.copies)
+            ),
+            of=len(result.copies),
+        )
+    if result.memory:
+        screen.say()
+        screen.table(
+            ["process", "memory allocated in the trace", ">peak", ">at"],
+            (
+                [
+                    Name(r.process),
+                    f"{r.device or 'unknown device'}{' scratch' * r.scratch}",
+                    size(r.peak_bytes),
+                    duration(r.peak_at_ns - result.start_ns),
+                ]
+                for r in screen.first(result.memory)
+            ),
+            of=len(result.memory),
+        )
 
 
 def _show_metrics(screen: Screen, rows: list[MetricRow]) -> None:

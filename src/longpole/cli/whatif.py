@@ -30,6 +30,7 @@ def main(options: argparse.Namespace) -> int:
     from longpole.cli.screen import Screen
 
     speedups = _parse(options.speedup)
+    options.clip = True  # Leaving out the spans at its edges would change what waits for what.
     result = longpole.whatif(common.load(options), speedups)
     if options.json:
         common.print_json(result)

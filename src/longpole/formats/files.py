@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import IO, Any
 
 from longpole.errors import Error
-from longpole.model.builder import Builder
 
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -50,14 +49,13 @@ def as_utf8(data: bytes) -> bytes:
     return data.removeprefix(codecs.BOM_UTF8)
 
 
-def read_text(path: Path, builder: Builder) -> bytes:
-    """A whole text file as valid UTF-8."""
+def read_text(path: Path) -> tuple[bytes, list[str]]:
+    """A whole text file as valid UTF-8, and what it took to make it so."""
     with open_input(path) as file:
         data = as_utf8(file.read())
     if not data.isascii() and (repaired := data.decode(errors="replace").encode()) != data:
-        builder.warn("invalid_text", f"{path}: bytes that are not UTF-8 are shown as \ufffd.")
-        return repaired
-    return data
+        return repaired, ["Bytes that are not UTF-8 are shown as \ufffd."]
+    return data, []
 
 
 @contextmanager

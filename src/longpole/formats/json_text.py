@@ -24,21 +24,21 @@ def _repair(match: re.Match[bytes]) -> bytes:
 
 
 def decode_file(path: Path, builder: Builder, format: str, decode: Callable[[bytes], T]) -> T:
-    data = read_text(path, builder)
+    data, repairs = read_text(path)
     try:
         try:
-            return decode(data)
+            decoded = decode(data)
         except msgspec.DecodeError:
             if (repaired := _STRING_OR_NON_NUMBER.sub(_repair, data)) == data:
                 raise
-            message = (
-                f"{path}: it holds raw control characters, NaN or Infinity, which JSON forbids."
+            repairs.append(
+                "Control characters, which JSON forbids, are kept; NaN and Infinity are null."
             )
-            builder.warn(
-                "invalid_text", f"{message} The characters are kept, and the numbers are null."
-            )
-            return decode(repaired)
+            decoded = decode(repaired)
     except msgspec.ValidationError as error:
         raise Error(f"{path}: not a valid {format} ({error}). Export it again.") from None
     except (msgspec.DecodeError, RecursionError) as error:
         raise Error(f"{path}: the JSON is damaged ({error}). Copy or export it again.") from None
+    if repairs:
+        builder.warn("invalid_text", f"{path}: {' '.join(repairs)}")
+    return decoded

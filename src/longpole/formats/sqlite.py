@@ -25,6 +25,12 @@ def quoted(identifier: str) -> str:
     return '"' + identifier.replace('"', '""') + '"'
 
 
+def literal(value: str | float | None) -> str:
+    if isinstance(value, str):
+        return "'" + value.replace("'", "''") + "'"
+    return "NULL" if value is None else repr(value)
+
+
 def has_journal(path: Path) -> bool:
     journals = [Path(f"{path.resolve()}{ending}") for ending in ("-wal", "-journal")]
     return any(journal.exists() and journal.stat().st_size for journal in journals)
@@ -110,6 +116,12 @@ class Database:
             for name, values in zip(converters, zip(*batch, strict=True), strict=True):
                 parts[name].append(converters[name](values))
         return {name: np.concatenate(part) for name, part in parts.items()}
+
+    def total(self, table: str, column: str) -> float:
+        if column not in self.column_types(table):
+            return 0
+        query = f"SELECT total({quoted(column)} % 1000000007) FROM {self._schema}.{quoted(table)}"
+        return float(self._connection.execute(query).fetchone()[0])
 
     def _select(
         self,

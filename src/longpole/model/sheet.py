@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from longpole.errors import optional_module
 from longpole.model.columns import NULL, Ints, Text
+from longpole.model.trace import Notice
 
 Column = NDArray[Any] | Text | Sequence[Any]
 """In an array of integers, NULL is an empty cell. In a sequence, None is."""
@@ -19,8 +20,9 @@ _BATCH = 1 << 16
 class Sheet:
     """Named columns of equal length."""
 
-    def __init__(self, columns: dict[str, Column]) -> None:
+    def __init__(self, columns: Mapping[str, Column]) -> None:
         self._columns = columns
+        self.warnings: list[Notice] = []
 
     @classmethod
     def from_rows(cls, names: Sequence[str], rows: Iterable[Sequence[Any]]) -> Sheet:

@@ -22,5 +22,13 @@ def share(part: float, whole: float) -> str:
     return ">99.9%" if 99.95 <= percent < 100 else f"{percent:.1f}%"
 
 
+def size(number: float) -> str:
+    """Of bytes, in powers of 1,000."""
+    for power, unit in (12, "TB"), (9, "GB"), (6, "MB"), (3, "kB"):
+        if number >= 0.9995 * 10**power:
+            return f"{number / 10**power:,.2f} {unit}"
+    return f"{number:.0f} B"
+
+
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

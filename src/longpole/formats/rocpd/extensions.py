@@ -58,6 +58,10 @@ def read_facts(path: Path, metadata: dict[str, str]) -> Facts:
         raise Error(f"{path}: its metadata is damaged ({error}). Copy the file again.") from None
 
 
+def repeated(path: Path, first: Path) -> Notice:
+    return Notice("duplicate_recording", f"{path} repeats a recording in {first}. It counts once.")
+
+
 def extdata(label: Label, flags: int) -> dict[str, object]:
     extras: dict[str, object] = {key: True for key, flag in FLAG_KEYS.items() if flags & flag}
     if label.kind is Kind.MARKER:

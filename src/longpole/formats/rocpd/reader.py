@@ -38,13 +38,12 @@ def read(paths: list[Path], builder: Builder) -> None:
     for path in paths:
         with open_database(path) as database:
             for tables in recordings_in(path, database):
-                recording = _Recording(path, tables, builder)
-                if (identity := recording.identity()) in seen:
-                    message = f"{path} repeats a recording in {seen[identity]}. It counts once."
-                    builder.warn("duplicate_recording", message)
+                if (identity := tables.identity()) in seen:
+                    notice = extensions.repeated(path, seen[identity])
+                    builder.warn(notice.code, notice.message)
                 else:
                     seen[identity] = path
-                    recording.read()
+                    _Recording(path, tables, builder).read()
 
 
 class _Recording:
@@ -61,12 +60,6 @@ class _Recording:
         self.process_index: dict[int, int] = {}
         self.span_events: list[tuple[I64, I64]] = []
         self.dangling = 0
-
-    def identity(self) -> object:
-        times = (
-            table[c].sum() for table in (self.regions, self.dispatches) for c in ("start", "end")
-        )
-        return self.tables.suffix, self.first.pid, self.first.start, *map(int, times)
 
     def read(self) -> None:
         self.process_index = {id: self.builder.add_process(p) for id, p in self.processes.items()}

@@ -7,6 +7,7 @@ the spelling of the defaults, and refuses anything extra.
 from __future__ import annotations
 
 import re
+import time
 from dataclasses import dataclass
 
 from longpole.formats.sqlite import quoted
@@ -197,10 +198,14 @@ def parse_version(text: str) -> Version | None:
     return tuple(int(part or 0) for part in match.groups()) if match else None
 
 
-def version_tags(version: Version) -> dict[str, str]:
+def metadata(version: Version, guid: str) -> dict[str, str]:
     parts = dict(zip(("major", "minor", "patch"), map(str, version), strict=True))
-    return {"schema_version": ".".join(parts.values())} | {
-        f"schema_version_{name}": part for name, part in parts.items()
+    return {
+        "schema_version": ".".join(parts.values()),
+        **{f"schema_version_{name}": part for name, part in parts.items()},
+        "schema_creation_time": time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime()),
+        "uuid": suffix_of(guid),
+        "guid": guid,
     }
 
 

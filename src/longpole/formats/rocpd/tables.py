@@ -62,12 +62,21 @@ class TableReader:
             defaults=_defaults(columns),
         )
 
+    def identity(self) -> object:
+        """Equal for copies of a recording. A guid is not enough: parts cut from one recording share it."""
+        process = next(iter(self.rows("info_process")), {})
+        timed = dict.fromkeys(["region", "kernel_dispatch", "memory_copy"], "end") | {
+            "sample": "timestamp"
+        }
+        ends = (self.database.total(self._name(table), column) for table, column in timed.items())
+        return process.get("guid"), process.get("pid"), process.get("start"), *ends
+
     def stored_tables(self) -> list[str]:
         """The base names of all of its tables, those of versions that we do not know included."""
         return [
             name.removeprefix("rocpd_").removesuffix(self.suffix)
             for name in self.database.tables
-            if name.startswith("rocpd_") and name.endswith(self.suffix)
+            if name.endswith(self.suffix) and name.startswith("rocpd_")
         ]
 
     def _name(self, table: str) -> str:
@@ -94,6 +103,9 @@ class TableWriter:
         """A small table, row by row. The rows have the same keys."""
         if rows:
             self._insert(table, list(rows[0]), (tuple(row.values()) for row in rows))
+
+    def metadata(self, tags: Mapping[str, str]) -> None:
+        self.rows("metadata", [{"tag": tag, "value": value} for tag, value in tags.items()])
 
     def columns(self, table: str, **columns: Values) -> None:
         """A large table. A scalar fills its column; NULL in a required column becomes 0."""

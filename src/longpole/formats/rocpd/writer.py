@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -147,16 +146,11 @@ class _Recording:
             sites=self.events.sites,
             warnings=self.trace.warnings,
         )
-        now = datetime.datetime.now(datetime.timezone.utc)
-        tags = {
-            **schema.version_tags(version),
-            "schema_creation_time": now.strftime("%Y-%m-%d %H:%M:%S"),
-            "uuid": schema.suffix_of(guid),
-            "guid": guid,
+        ours = {
             extensions.VERSION_TAG: str(extensions.FORMAT_VERSION),
             extensions.FACTS_TAG: extensions.to_json(msgspec.to_builtins(facts)),
         }
-        self.tables.rows("metadata", [{"tag": tag, "value": value} for tag, value in tags.items()])
+        self.tables.metadata(schema.metadata(version, guid) | ours)
 
 
 def _columns(details: Details, but: tuple[str, ...] = ()) -> dict[str, Values]:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import json
-from typing import Any
+from typing import Any, Literal
 
-from longpole.model.system import Agent
+from longpole.model.system import Agent, Process
+
+AgentIndex = Literal["absolute", "relative", "type-relative"]
+"""How agents are numbered: by KFD node, among those in use, or among those of their type."""
 
 TYPES = {1: "CPU", 2: "GPU"}
 
@@ -96,3 +99,17 @@ def property_of(properties: dict[str, Any], column: str) -> object:
     for key in PLACES[column]:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, int) else None
+
+
+def index_of(process: Process, agent_id: int, index: AgentIndex) -> int:
+    if index == "type-relative":
+        return process.device_number(agent_id)
+    agent = process.agents.get(agent_id, Agent(agent_id))
+    number = agent.absolute_index if index == "absolute" else agent.logical_index
+    return agent_id if number is None else number
+
+
+def csv_name(process: Process, agent_id: int, index: AgentIndex) -> str:
+    if index == "type-relative":
+        return process.device_name(agent_id)
+    return f"Agent {index_of(process, agent_id, index)}"

@@ -118,7 +118,9 @@ def read_sets(paths: list[Path], builder: Builder) -> list[CsvSet]:
     sets: dict[tuple[Path, str], CsvSet] = {}
     seen: dict[bytes, Path] = {}
     for path in sorted(paths, key=lambda path: prefix_of(path) is None):
-        data = read_text(path, builder)
+        data, repairs = read_text(path)
+        for repair in repairs:
+            builder.warn("invalid_text", f"{path}: {repair}")
         kind, columns = _read_file(path, data.decode().lstrip("\ufeff"), builder)
         # Every run on a machine has the same agents.
         if kind != "agents" and seen.setdefault(hashlib.sha256(data).digest(), path) != path:

@@ -1,0 +1,150 @@
+"""Time per name in a table for each domain, as rocprofv3 and `rocpd summary` lay it out."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from longpole.analysis.statistics import Figures, figures
+from longpole.analysis.summary import Calls
+from longpole.errors import Error
+from longpole.model import domains
+from longpole.model.columns import per_distinct
+from longpole.model.events import Kind, Label
+from longpole.model.sheet import Sheet
+from longpole.model.trace import Trace
+
+_STATISTICS = [
+    "Name",
+    "Calls",
+    "TotalDurationNs",
+    "AverageNs",
+    "Percentage",
+    "MinNs",
+    "MaxNs",
+    "StdDev",
+]
+_SUMMARY = [
+    "Name",
+    "Calls",
+    "DURATION (nsec)",
+    "AVERAGE (nsec)",
+    "PERCENT (INC)",
+    "MIN (nsec)",
+    "MAX (nsec)",
+    "STD_DEV",
+]
+_NOT_OF_REGIONS = (
+    "kernels",
+    "memory_copies",
+    "memory_allocations",
+    "scratch_memory",
+    "graph_launches",
+    "hip_events",
+)
+
+
+def statistics_tables(trace: Trace, calls: Calls) -> dict[str, Sheet]:
+    """The files of `rocprofv3 --stats`."""
+
+    def by_name(label: Label) -> tuple[str, str]:
+        domain = domains.domain_of(label).name.lower().removesuffix("_dispatch")
+        return f"{domain}_stats", label.name
+
+    def by_domain(label: Label) -> tuple[str, str]:
+        return "domain_stats", domains.domain_of(label).name
+
+    return {
+        table: Sheet.from_rows(_STATISTICS, _rows(named, 0.0))
+        for place in (by_name, by_domain)
+        for (table, _), named in _tabulate(trace, calls, place, by_process=False).items()
+    }
+
+
+def summary_tables(
+    trace: Trace, calls: Calls, *, by_rank: bool, domain_summary: bool, categories: Sequence[str]
+) -> dict[str, Sheet]:
+    """The tables of `rocpd summary`."""
+
+    def by_name(label: Label) -> tuple[str, str] | None:
+        table = domains.domain_of(label).table
+        is_allocation = label.kind is Kind.MEMORY and label.name.isupper()
+        name = domains.allocation_type_and_level(label.name)[0] if is_allocation else label.name
+        return (table, name) if _is_wanted(table, categories) else None
+
+    def by_domain(label: Label) -> tuple[str, str] | None:
+        return (place := by_name(label)) and ("domain", place[0])
+
+    ending = "_summary_by_rank" if by_rank else "_summary"
+    rows: dict[str, list[tuple[object, ...]]] = defaultdict(list)
+    for place in [by_name, by_domain] if domain_summary else [by_name]:
+        for (table, process), named in _tabulate(trace, calls, place, by_rank).items():
+            owner = _owner(trace, process, by_rank) if by_rank else {}
+            rows[table + ending] += [(*owner.values(), *row) for row in _rows(named, None)]
+    if categories and len(calls) and not rows:
+        there = sorted({domains.domain_of(label).table.upper() for label in trace.labels})
+        raise Error(
+            f"no table is of the categories {' '.join(categories)}. Choose from {' '.join(there)}."
+        )
+    leading = list(_owner(trace, 0, by_rank)) if by_rank and rows else []
+    files = [
+        _owner(trace, i, by_rank) | {"Filename": p.source} for i, p in enumerate(trace.processes)
+    ]
+    return {
+        table: Sheet.from_rows(leading + _SUMMARY, listed) for table, listed in rows.items()
+    } | {
+        "files": Sheet.from_rows(list(files[0]) if files else [], [list(f.values()) for f in files])
+    }
+
+
+def _is_wanted(table: str, categories: Sequence[str]) -> bool:
+    prefixes = tuple(category.lower() for category in categories)
+    return (
+        not prefixes
+        or table.startswith(prefixes)
+        or ("none" in prefixes and table in _NOT_OF_REGIONS)
+    )
+
+
+def _owner(trace: Trace, index: int, with_rank: bool) -> dict[str, object]:
+    process = trace.processes[index]
+    has_ranks = with_rank and any(other.rank is not None for other in trace.processes)
+    rank = {"Rank": process.rank} if has_ranks else {}
+    return {**rank, "Process_Id": process.pid, "Hostname": process.host.hostname}
+
+
+def _tabulate(
+    trace: Trace, calls: Calls, place: Callable[[Label], tuple[str, str] | None], by_process: bool
+) -> dict[tuple[str, int], dict[str, Figures]]:
+    """By table and process, then by name. `place` gives a label's table and its name there."""
+    keys: dict[tuple[tuple[str, str] | None, int], int] = {}
+    process = trace.track_process[calls.track] * by_process
+    group = per_distinct(
+        lambda process, label: keys.setdefault((place(trace.labels[label]), process), len(keys)),
+        process,
+        calls.label,
+    )
+    tables: dict[tuple[str, int], dict[str, Figures]] = defaultdict(dict)
+    for (where, owner), found in zip(keys, figures(group, calls.duration, len(keys)), strict=True):
+        if where:
+            tables[where[0], owner][where[1]] = found
+    return dict(
+        sorted(tables.items(), key=lambda item: (item[0][0], trace.processes[item[0][1]].rank or 0))
+    )
+
+
+def _rows(named: dict[str, Figures], lone_deviation: float | None) -> list[tuple[object, ...]]:
+    whole = sum(f.total_ns for f in named.values())
+    return [
+        (
+            name,
+            f.calls,
+            f.total_ns,
+            f.mean_ns,
+            100 * f.total_ns / whole if whole else 0.0,
+            f.min_ns,
+            f.max_ns,
+            f.stddev_ns if f.calls > 1 else lone_deviation,
+        )
+        for name, f in sorted(named.items(), key=lambda item: (-item[1].total_ns, item[0]))
+    ]

@@ -1,0 +1,121 @@
+"""The flags by which AMD's rocpd names its outputs, and those of its flags that have no work here."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from longpole.cli import common
+from longpole.errors import Error
+
+if TYPE_CHECKING:
+    from longpole.export.databases import Written
+    from longpole.formats.destination import Destination
+    from longpole.model.sheet import Sheet
+
+SHEET_FORMATS = ["console", "csv", "json", "md", "html"]
+_INSTEAD = {
+    "pdf": "Write html, and print that.",
+    "dashboard": "Write html.",
+    "clipboard": "Pipe `-f csv -d stdout` into your clipboard's tool.",
+}
+
+
+def add_output_arguments(parser: argparse.ArgumentParser, name: str = "out") -> None:
+    parser.add_argument(
+        "-o",
+        "--output-file",
+        default=os.environ.get("ROCPD_OUTPUT_NAME", name),
+        metavar="NAME",
+        help="what the files' names start with (default: %(default)s)",
+    )
+    parser.add_argument(
+        "-d",
+        "--output-path",
+        default=os.environ.get("ROCPD_OUTPUT_PATH", "rocpd-output-data"),
+        metavar="DIR",
+        help="their folder, or stdout or stderr (default: %(default)s). "
+        "Both may hold placeholders such as %%pid%%",
+    )
+    ignore(parser, "--automerge-limit")
+
+
+def add_format_argument(
+    parser: argparse.ArgumentParser, choices: Sequence[str], *flags: str
+) -> None:
+    """It takes several. What follows them is taken for traces, so `-f csv run.db` works."""
+
+    class Formats(argparse.Action):
+        def __call__(
+            self, _: Any, options: argparse.Namespace, values: Any, flag: str | None = None
+        ) -> None:
+            for place, value in enumerate(values):
+                if value.lower() in choices:
+                    options.formats = [*options.formats, value.lower()]
+                elif value in _INSTEAD:
+                    raise Error(f"longpole does not write {value}. {_INSTEAD[value]}")
+                elif place and (os.path.exists(value) or not value.isalnum()):
+                    options.input = [*options.input, value]
+                else:
+                    raise Error(
+                        f"{flag} {value}: no such format. Choose from {', '.join(choices)}."
+                    )
+
+    parser.add_argument(
+        *flags,
+        dest="formats",
+        nargs="+",
+        action=Formats,
+        default=[],
+        metavar="FORMAT",
+        help=f"any of {', '.join(choices)}",
+    )
+
+
+def ignore(parser: argparse.ArgumentParser, *flags: str, takes_value: bool = True) -> None:
+    action = "store" if takes_value else "store_true"
+    parser.add_argument(*flags, dest="ignored", action=action, help=argparse.SUPPRESS)
+
+
+def refuse(parser: argparse.ArgumentParser, flags: Sequence[str], why: str) -> None:
+    class Refuse(argparse.Action):
+        def __call__(self, *given: Any, **_: Any) -> None:
+            raise Error(f"{given[3]} is not supported: {why}")
+
+    parser.add_argument(*flags, dest="ignored", nargs="?", action=Refuse, help=argparse.SUPPRESS)
+
+
+def write_sheets(sheets: dict[str, Sheet], formats: Sequence[str], out: Destination) -> None:
+    """Each under its ending. An empty one gets no file, as in rocpd."""
+    from longpole.formats.sheets import TEXT_FORMATS
+
+    for format in dict.fromkeys(formats):
+        for ending, sheet in sheets.items():
+            if format != "console" and len(sheet):
+                with out.file(f"{ending}.{format}") as path:
+                    TEXT_FORMATS[format](sheet, path)
+
+
+def report(written: Written, options: argparse.Namespace) -> None:
+    """On stderr, since stdout may be carrying the output."""
+    from longpole.cli.screen import Screen
+
+    if options.json:
+        common.print_json(written)
+        return
+    screen = Screen(file=sys.stderr)
+    screen.warn(written.warnings)
+    for file in written.files:
+        screen.command(f"Wrote {file}")
+
+
+def check_json(options: argparse.Namespace) -> None:
+    if (
+        options.json
+        and options.output_path.lower() == "stdout"
+        and set(options.formats) - {"console"}
+    ):
+        raise Error("--json and -d stdout would both print there. Leave one out.")

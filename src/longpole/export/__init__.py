@@ -1,0 +1,1 @@
+"""Turning traces into files and tables. These join the formats to the analyses."""

@@ -1,0 +1,170 @@
+"""Writing a trace in other formats, under the file names that `rocpd convert` gives them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from longpole.analysis.chains import chains
+from longpole.analysis.domain_tables import statistics_tables
+from longpole.analysis.health import health
+from longpole.analysis.path import critical_path
+from longpole.analysis.summary import calls_of
+from longpole.errors import Error, optional_module
+from longpole.export.databases import Written, as_databases
+from longpole.export.sheets import all_tables
+from longpole.formats import folded, otf2_archive, sheets
+from longpole.formats.chrome import writer as chrome
+from longpole.formats.destination import Destination
+from longpole.formats.perfetto import writer as perfetto
+from longpole.formats.rocpd.merge import merge
+from longpole.formats.rocpd.writer import write_recording
+from longpole.formats.rocprofv3.agents import AgentIndex
+from longpole.formats.rocprofv3.csv_tables import STATISTICS_NUMBERS, csv_tables
+from longpole.formats.timeline import Overlay, Timeline
+from longpole.model.kernel_names import Style, with_kernel_names
+from longpole.model.trace import Notice, Trace
+
+_CHAINS_OF_EACH_KIND = 3
+
+
+def convert(
+    trace: Trace,
+    formats: str | Iterable[str],
+    *,
+    output_path: str | os.PathLike[str] = "rocpd-output-data",
+    output_file: str = "out",
+    kernel_names: Style = "display",
+    agent_index: AgentIndex = "relative",
+    group_by_queue: bool = False,
+    analysis_rows: bool = True,
+) -> Written:
+    """Write the files that `longpole convert` does."""
+    names = [formats] if isinstance(formats, str) else list(formats)
+    chosen = dict.fromkeys("pftrace" if name == "perfetto" else name for name in names)
+    if unknown := chosen.keys() - FORMATS.keys():
+        raise Error(f"{min(unknown)!r} is not a format. Choose from {', '.join(FORMATS)}.")
+    if agent_index not in ("absolute", "relative", "type-relative"):
+        raise Error(
+            f"{agent_index!r} is not a numbering. Choose absolute, relative or type-relative."
+        )
+    for extra, module in {"otf2": "otf2", "parquet": "pyarrow"}.items():
+        if extra in chosen:
+            optional_module(module, extra)
+    out = Destination(output_path, output_file, trace.files)
+    job = _Job(
+        with_kernel_names(trace, kernel_names),
+        out,
+        agent_index,
+        group_by_queue,
+        analysis_rows,
+        health(trace),
+    )
+    for name in chosen:
+        FORMATS[name](job)
+    return Written.of(out.written, job.warnings)
+
+
+@dataclass
+class _Job:
+    trace: Trace
+    out: Destination
+    agent_index: AgentIndex
+    group_by_queue: bool
+    analysis_rows: bool
+    warnings: list[Notice]
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline(self.trace, self.group_by_queue, self.agent_index)
+
+
+def _csv(job: _Job) -> None:
+    tables = csv_tables(job.trace, job.agent_index)
+    statistics = statistics_tables(job.trace, calls_of(job.trace))
+    for name, sheet in (tables | statistics).items():
+        if len(sheet):
+            with job.out.file(f"_{name}.csv") as path:
+                sheets.write_csv(sheet, path, STATISTICS_NUMBERS if name in statistics else None)
+    job.warnings += [
+        Notice(
+            "stale_output", f"{path} is not from this trace, but would be read with it. Remove it."
+        )
+        for path in job.out.left_over(f"_{name}.csv" for name in tables)
+    ]
+
+
+def _parquet(job: _Job) -> None:
+    for name, sheet in all_tables(job.trace, job.agent_index).items():
+        if len(sheet):
+            with job.out.file(f"_{name}.parquet", is_text=False) as path:
+                sheets.write_parquet(sheet, path)
+
+
+def _perfetto(job: _Job) -> None:
+    overlays = list(_overlays(job.trace)) if job.analysis_rows and len(job.trace.spans) else []
+    with job.out.file("_results.pftrace", is_text=False) as path:
+        job.warnings += perfetto.write(job.timeline, overlays, path)
+
+
+def _overlays(trace: Trace) -> Iterator[Overlay]:
+    """Their names have a prefix, so that a search or a sum by name finds only the real slices."""
+    path = critical_path(trace)
+    segments = list(path.segments())
+    yield Overlay(
+        "Critical path" if path.verdict else "Critical path (in doubt: see `longpole path`)",
+        "critical_path",
+        [f"path: {segment.name}" for segment in segments],
+        [segment.start_ns for segment in segments],
+        [segment.end_ns for segment in segments],
+    )
+    for device in "cpu", "gpu":
+        found = chains(trace, top=_CHAINS_OF_EACH_KIND, device="cpu" if device == "cpu" else "gpu")
+        for number, chain in enumerate(found.chains, 1):
+            yield Overlay(
+                f"{device.upper()} call chain {number}",
+                "call_chain",
+                [f"chain: {entry.name}" for entry in chain.entries],
+                [entry.begin_ns for entry in chain.entries],
+                [entry.end_ns for entry in chain.entries],
+            )
+
+
+def _chrome(job: _Job) -> None:
+    with job.out.file("_results.json") as path:
+        chrome.write(job.timeline, path)
+
+
+def _folded(job: _Job) -> None:
+    with job.out.file("_results.folded") as path:
+        folded.write(job.trace, path)
+
+
+def _otf2(job: _Job) -> None:
+    if not len(job.trace.spans):
+        raise Error(
+            "the trace holds no spans, and OTF2 needs one. Choose another format or window."
+        )
+    otf2_archive.write(job.timeline, job.out.path("_results.otf2"))
+
+
+def _rocpd(job: _Job) -> None:
+    path = job.out.path("_results.db")
+    if len(job.trace.processes) == 1:
+        write_recording(job.trace, path)
+    else:
+        with as_databases(job.trace) as found:
+            merge(found.all, path)
+
+
+FORMATS: dict[str, Callable[[_Job], None]] = {
+    "csv": _csv,
+    "pftrace": _perfetto,
+    "otf2": _otf2,
+    "rocpd": _rocpd,
+    "chrome": _chrome,
+    "folded": _folded,
+    "parquet": _parquet,
+}

@@ -1,0 +1,80 @@
+"""Any input as rocpd files, for the commands that work on the rows themselves."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from longpole.errors import Error
+from longpole.formats import inputs
+from longpole.formats.destination import Destination
+from longpole.formats.inputs import ROCPD, Inputs, Source
+from longpole.formats.rocpd import sql
+from longpole.formats.rocpd.merge import merge as merge_files
+from longpole.formats.rocpd.writer import write_package
+from longpole.model.sheet import Sheet
+from longpole.model.trace import Notice, Trace
+
+
+@dataclass(frozen=True)
+class Written:
+    files: list[str]
+    warnings: list[Notice]
+
+    @classmethod
+    def of(cls, files: Iterable[Path], warnings: Iterable[Notice]) -> Written:
+        return cls([str(file) for file in files], list(dict.fromkeys(warnings)))
+
+
+@dataclass(frozen=True)
+class Databases:
+    given: list[Path]
+    """The inputs that are rocpd already. They stay as they are, with all that the model leaves out."""
+    converted: list[Path]
+    """Temporary files."""
+    warnings: list[Notice]
+
+    @property
+    def all(self) -> list[Path]:
+        return self.given + self.converted
+
+
+@contextmanager
+def as_databases(source: Trace | Inputs) -> Iterator[Databases]:
+    given, warnings, trace = [], [], source if isinstance(source, Trace) else None
+    if isinstance(source, Inputs):
+        given, warnings = [p for p, f in source.files.items() if f is ROCPD], list(source.warnings)
+        others = {path: format for path, format in source.files.items() if format is not ROCPD}
+        trace = Inputs(others, []).read() if others else None
+    if not given and not (trace and trace.processes):
+        raise Error(
+            "the trace holds no events, so there is nothing to put in a database. Record again."
+        )
+    with tempfile.TemporaryDirectory(prefix="longpole-") as folder:
+        yield Databases(given, write_package(trace, Path(folder)) if trace else [], warnings)
+
+
+def query(
+    source: Trace | Inputs | Source | Iterable[Source],
+    sql_text: str,
+    /,
+    *,
+    script: str | None = None,
+) -> Sheet:
+    """Run SQL over a trace, or over anything that `load` takes, as one rocpd database."""
+    with as_databases(
+        source if isinstance(source, Trace | Inputs) else inputs.find(source)
+    ) as found:
+        sheet = sql.run(found.all, sql_text, script, found.warnings)
+    sheet.warnings = list(dict.fromkeys(found.warnings))
+    return sheet
+
+
+def merge(source: Trace | Inputs, folder: str | os.PathLike[str], name: str) -> Written:
+    output = Destination(folder, name.removesuffix(".db"), source.files).path(".db")
+    with as_databases(source) as found:
+        return Written.of([output], found.warnings + merge_files(found.all, output))

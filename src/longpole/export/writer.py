@@ -1,0 +1,435 @@
+"""`longpole.Writer`: rocpd files from a program's own records."""
+
+from __future__ import annotations
+
+import json
+import operator
+import os
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from longpole.errors import Error
+from longpole.formats.records import Records, add_arguments
+from longpole.formats.rocpd.schema import xyz
+from longpole.formats.rocpd.writer import write_recording
+from longpole.model import domains
+from longpole.model.builder import Builder
+from longpole.model.columns import I64, NULL, locate, pick, signed
+from longpole.model.events import COORDINATES, DETACHED, MARKER, CounterValues, Origins
+from longpole.model.system import (
+    Agent,
+    Clock,
+    CodeObject,
+    Counter,
+    Host,
+    KernelSymbol,
+    Process,
+    Queue,
+    Series,
+)
+
+T = TypeVar("T")
+_KFD_KINDS = [
+    "EVENT_PAGE_MIGRATE", "EVENT_PAGE_FAULT", "EVENT_QUEUE", "EVENT_UNMAP_FROM_GPU",
+    "EVENT_DROPPED_EVENTS", "PAGE_MIGRATE", "PAGE_FAULT", "QUEUE",
+]  # fmt: skip
+_FIRST_KFD_COUNTER = 0x7000000000000000
+
+
+class Writer:
+    """One process's records, in any order. The file appears whole on `close()`, or not at all.
+
+    Methods that describe something return its id. Those that add a span return a number by which
+    `launch` and `counter_value` name it. Times are nanoseconds. A `tid` of None is the main thread.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        pid: int | None = None,
+        command: str | None = None,
+        hostname: str | None = None,
+        rank: int | None = None,
+    ) -> None:
+        self._path = Path(path)
+        pid = os.getpid() if pid is None else _integer(pid)
+        host = Host(hostname or os.uname().nodename)
+        self._process = Process(
+            pid, str(path), "rocpd", host, rank=rank, command=command, clock=Clock.BOOT
+        )
+        self._builder = Builder()
+        self._records = Records(self._builder, self._process)
+        self._rows: dict[str, list[dict[str, int]]] = defaultdict(list)
+        self._kinds: list[str] = []
+        self._arguments: list[tuple[int, str, str, object]] = []
+        self._extdata: dict[int, int] = {}
+        self._dispatches: dict[int, int] = {}
+        self._values: list[tuple[dict[str, int], float]] = []
+        self._samples: dict[Series, list[tuple[int, float]]] = defaultdict(list)
+        self._is_open = True
+
+    def __enter__(self) -> Writer:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure is None:
+            self.close()
+
+    def thread(self, tid: int, name: str) -> None:
+        self._builder.thread(self._records.index, _integer(tid), name)
+
+    def queue(self, id: int, name: str) -> None:
+        self._process.queues[_integer(id)] = Queue(_integer(id), name)
+
+    def stream(self, id: int, name: str) -> None:
+        self._process.streams[_integer(id)] = Queue(_integer(id), name)
+
+    def agent(self, type: str = "GPU", **columns: Any) -> int:
+        """Keywords here and below are the columns of rocpd's table."""
+        agents, id = self._process.agents, len(self._process.agents)
+        place = sum(agent.type == type for agent in agents.values())
+        given = {"absolute_index": id, "logical_index": id, "type_index": place} | columns
+        agents[id] = _described(Agent, id, type=_choice(type, "CPU", "GPU", "NIC"), **given)
+        return id
+
+    def code_object(self, agent: int, **columns: Any) -> int:
+        id = len(self._process.code_objects) + 1
+        _choice(columns.get("storage_type", "FILE"), "FILE", "MEMORY")
+        self._process.code_objects[id] = _described(
+            CodeObject, id, agent_id=self._agent(agent), **columns
+        )
+        return id
+
+    def kernel_symbol(self, name: str, *, code_object: int | None = None, **columns: Any) -> int:
+        id = len(self._process.symbols) + 1
+        holder = (
+            0
+            if code_object is None
+            else _known(self._process.code_objects, code_object, "code_object").id
+        )
+        given = {"kernel_name": name, "display_name": name} | columns
+        self._process.symbols[id] = _described(KernelSymbol, id, code_object_id=holder, **given)
+        return id
+
+    def counter(self, name: str, agent: int, **columns: Any) -> int:
+        id = len(self._process.counters) + 1
+        given = {
+            "symbol": name,
+            "target_arch": self._process.agents[self._agent(agent)].type,
+            "value_type": "ABS",
+        } | columns
+        _choice(given["value_type"], "ABS", "ACCUM", "RELATIVE")
+        _choice(given["target_arch"], "CPU", "GPU", "NIC")
+        self._process.counters[id] = _described(Counter, id, name=name, agent_id=agent, **given)
+        return id
+
+    def call(
+        self,
+        name: str,
+        start: int,
+        end: int,
+        *,
+        category: str = "HIP_RUNTIME_API",
+        tid: int | None = None,
+        args: Mapping[str, object] | None = None,
+    ) -> int:
+        span = self._call(
+            name, category, start, end, tid, flags=0, correlation=len(self._kinds) + 1
+        )
+        self._arguments += [(span, type(v).__name__, key, v) for key, v in (args or {}).items()]
+        return span
+
+    def marker(
+        self, text: str, start: int, end: int, *, tid: int | None = None, nests: bool = True
+    ) -> int:
+        """One that does not nest is as from roctxRangeStart."""
+        return self._call(
+            text, MARKER, start, end, tid, 0 if nests else DETACHED, len(self._kinds) + 1
+        )
+
+    def mark(self, text: str, time: int, *, category: str = MARKER, tid: int | None = None) -> None:
+        self._add(
+            "marks", time, time, name=self._text(text), category=self._text(category), tid=tid
+        )
+
+    def dispatch(
+        self,
+        symbol: int,
+        start: int,
+        end: int,
+        *,
+        agent: int,
+        launch: int | None = None,
+        stream: int = 0,
+        queue: int = 0,
+        dispatch_id: int | None = None,
+        grid: tuple[int, int, int] = (1, 1, 1),
+        workgroup: tuple[int, int, int] = (1, 1, 1),
+        private_segment_size: int | None = None,
+        group_segment_size: int | None = None,
+        graph_node: tuple[int, int] = (0, 0),
+        region: str | None = None,
+    ) -> int:
+        """`region` is its name under kernel rename. A second dispatch with one id is dropped."""
+        if dispatch_id in self._dispatches:
+            return self._dispatches[dispatch_id]
+        span = self._add(
+            "kernels",
+            start,
+            end,
+            name=self._text(
+                _known(self._process.symbols, symbol, "kernel_symbol").display_name or ""
+            ),
+            kernel_id=symbol,
+            agent_id=self._agent(agent),
+            stream_id=stream,
+            queue_id=queue,
+            dispatch_id=dispatch_id,
+            private_segment_size=private_segment_size,
+            group_segment_size=group_segment_size,
+            region_name=-1 if region is None else self._text(region),
+            **dict(zip(xyz("grid_size") + xyz("workgroup_size"), (*grid, *workgroup), strict=True)),
+            **self._launched(launch),
+            **_graph_node(graph_node),
+        )
+        self._dispatches |= {} if dispatch_id is None else {dispatch_id: span}
+        return span
+
+    def copy(
+        self,
+        start: int,
+        end: int,
+        *,
+        source: int,
+        target: int,
+        size: int,
+        launch: int | None = None,
+        stream: int = 0,
+        source_address: int | None = None,
+        target_address: int | None = None,
+        graph_node: tuple[int, int] = (0, 0),
+    ) -> int:
+        """From one agent to another."""
+        ends = (
+            "HOST" if self._process.agents[self._agent(a)].type == "CPU" else "DEVICE"
+            for a in (source, target)
+        )
+        return self._add(
+            "copies",
+            start,
+            end,
+            name=self._text(f"{domains.MEMORY_COPY}_{'_TO_'.join(ends)}"),
+            src_agent_id=source,
+            dst_agent_id=target,
+            src_address=source_address,
+            dst_address=target_address,
+            size=size,
+            stream_id=stream,
+            **self._launched(launch),
+            **_graph_node(graph_node),
+        )
+
+    def graph_launch(
+        self,
+        launch: int,
+        start: int,
+        end: int,
+        *,
+        graph: int,
+        kernels: int,
+        agent: int | None = None,
+    ) -> int:
+        """`graph` is what the `graph_node` of its work starts with."""
+        given = {
+            "agent_id": None if agent is None else self._agent(agent),
+            **self._launched(launch),
+        }
+        return self._add(
+            "graph_launches",
+            start,
+            end,
+            graph_exec_id=graph,
+            kernel_dispatch_count=kernels,
+            **given,
+        )
+
+    def allocation(
+        self,
+        start: int,
+        end: int,
+        *,
+        type: str = "ALLOC",
+        level: str = "REAL",
+        address: int = 0,
+        size: int = 0,
+        agent: int | None = None,
+        queue: int | None = None,
+        tid: int | None = None,
+    ) -> int:
+        """A FREE needs only its address: it gets the agent of the allocation that it ends."""
+        name = domains.allocation_name(
+            _choice(type, "ALLOC", "FREE", "REALLOC", "RECLAIM"),
+            _choice(level, "REAL", "VIRTUAL", "SCRATCH"),
+        )
+        given = {
+            "agent_id": None if agent is None else self._agent(agent),
+            "queue_id": queue,
+            "tid": tid,
+        }
+        return self._add(
+            "allocations", start, end, name=self._text(name), address=address, size=size, **given
+        )
+
+    def kfd_event(self, kind: str, start: int, end: int, value: float = 1, **details: int) -> int:
+        """`kind` is its category without `KFD_`."""
+        counter = _FIRST_KFD_COUNTER + _KFD_KINDS.index(_choice(kind, *_KFD_KINDS))
+        extdata = self._text(json.dumps({"kfd": {key: int(n) for key, n in details.items()}}))
+        for id, name in enumerate(_KFD_KINDS, _FIRST_KFD_COUNTER):
+            self._process.counters[id] = Counter(
+                id, f"KFD_{name}", f"KFD_{name}", block="KFD", value_type="ABS"
+            )
+        span = self._call(f"KFD_{kind}", f"KFD_{kind}", start, end, None, flags=0, correlation=0)
+        self._extdata[span] = extdata
+        self.counter_value(span, counter, value)
+        return span
+
+    def counter_value(
+        self, span: int, counter: int, value: float, *, time: int | None = None, **place: int
+    ) -> None:
+        """One for each instance. A streamed value has a time, and a place such as `xcc=0`."""
+        _known(self._process.counters, counter, "counter")
+        if not 0 <= span < len(self._kinds) or self._kinds[span] == "marks":
+            raise Error(
+                f"{span} is no span of this writer. Pass what dispatch() or call() returned."
+            )
+        given = dict.fromkeys(COORDINATES) | {_choice(k, *COORDINATES): n for k, n in place.items()}
+        columns = {"event": span, "counter_id": counter, "time": time, **given}
+        self._values.append(({key: _integer(n) for key, n in columns.items()}, float(value)))
+
+    def sample(
+        self, name: str, time: int, value: float, *, units: str = "", agent: int | None = None
+    ) -> None:
+        """A metric of the process, or of an agent, at one time."""
+        series = Series(
+            self._records.index,
+            name,
+            units,
+            name,
+            agent=None if agent is None else self._agent(agent),
+        )
+        self._samples[series].append((_integer(time), float(value)))
+
+    def close(self) -> None:
+        if not self._is_open:
+            return
+        self._is_open = False
+        builder, span = self._builder, self._add_rows()
+        add_arguments(builder, ((span[row[0]], *row[1:]) for row in self._arguments))
+        builder.add_details(
+            Origins.of(event=span[list(self._extdata)], event_extdata=list(self._extdata.values()))
+        )
+        if self._values:
+            rows, values = zip(*self._values, strict=True)
+            columns = _columns(list(rows))
+            builder.add_details(
+                CounterValues.of(**columns | {"event": span[columns["event"]]}, value=values)
+            )
+        for series, points in self._samples.items():
+            builder.add_series(series, *zip(*points, strict=True))
+        trace = builder.build()
+        self._process.start, self._process.end = trace.start_ns, trace.end_ns
+        write_recording(trace, self._path)
+
+    def _add_rows(self) -> I64:
+        """Return the builder's number for each of ours."""
+        span, kinds = np.full(len(self._kinds), -1), np.array(self._kinds)
+        calls = _columns(self._rows["calls"]) if self._rows["calls"] else {}
+        for kind in "calls", "marks", "kernels", "copies", "graph_launches", "allocations":
+            if self._rows[kind]:
+                columns = _columns(self._rows[kind])
+                if "tid" not in columns:
+                    launch = locate(calls.get("correlation", span[:0]), columns["correlation"])
+                    launch[columns["correlation"] == 0] = -1
+                    columns["tid"] = pick(calls.get("tid", span[:0]), launch, NULL)
+                span[kinds == kind] = getattr(self._records, kind)(**columns)
+        return span
+
+    def _call(
+        self,
+        name: str,
+        category: str,
+        start: int,
+        end: int,
+        tid: int | None,
+        flags: int,
+        correlation: int,
+    ) -> int:
+        texts = {"name": self._text(name), "category": self._text(category)}
+        return self._add(
+            "calls", start, end, **texts, tid=tid, flags=flags, correlation=correlation
+        )
+
+    def _add(self, kind: str, start: int, end: int, **columns: int | None) -> int:
+        if not self._is_open:
+            raise Error(f"{self._path} is closed. Add records before close().")
+        if end < start:
+            raise Error(f"a record ends at {end}, before it starts at {start}. Swap the two.")
+        given = {"start": start, "end": end, **columns}
+        self._rows[kind].append({name: _integer(value) for name, value in given.items()})
+        self._kinds.append(kind)
+        return len(self._kinds) - 1
+
+    def _launched(self, launch: int | None) -> dict[str, int]:
+        if launch is not None and (launch < 0 or self._kinds[launch : launch + 1] != ["calls"]):
+            raise Error(f"{launch} is no call of this writer. Pass what call() returned.")
+        return {"correlation": 0 if launch is None else launch + 1}
+
+    def _agent(self, id: int) -> int:
+        return _known(self._process.agents, id, "agent").id
+
+    def _text(self, text: str) -> int:
+        return self._builder.text(text.encode(errors="replace").decode())
+
+
+def _integer(value: int | None) -> int:
+    """Past 2**63, a value is stored as the negative number with the same bits."""
+    if value is None:
+        return NULL
+    if not -(2**63) < operator.index(value) < 2**64 or value == 2**63:
+        raise Error(
+            f"{value} cannot be stored. Values have 64 bits, and 2**63 itself stands for none."
+        )
+    return signed(operator.index(value))
+
+
+def _described(cls: type[T], id: int, **columns: Any) -> T:
+    given = {
+        name: _integer(int(v)) if isinstance(v, int | np.integer) else v
+        for name, v in columns.items()
+    }
+    return cls(**{"id": id} | given)
+
+
+def _known(table: Mapping[int, T], id: int, method: str) -> T:
+    if id not in table:
+        raise Error(f"{id!r} is no {method} of this writer. Pass what {method}() returned.")
+    return table[id]
+
+
+def _choice(value: object, *allowed: str) -> str:
+    if value not in allowed:
+        raise Error(f"{value!r} is not one of {', '.join(allowed)}. Choose one of them.")
+    return str(value)
+
+
+def _graph_node(node: tuple[int, int]) -> dict[str, int]:
+    return {"graph_exec_id": node[0], "graph_node_id": node[1]}
+
+
+def _columns(rows: list[dict[str, int]]) -> dict[str, I64]:
+    return {name: np.array([row[name] for row in rows], np.int64) for name in rows[0]}

@@ -1,0 +1,134 @@
+"""Writing a timeline as Chrome's trace events, with the categories and arguments of PyTorch's."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from longpole.formats.annotations import REAL, TEXT, Annotations
+from longpole.formats.timeline import Timeline
+from longpole.model.events import FRAGMENT, Kind, Label
+from longpole.model.sheet import Sheet
+
+_CATEGORIES = {Kind.KERNEL: "kernel", Kind.COPY: "gpu_memcpy", Kind.MARKER: "user_annotation"}
+_EXACT_NS = 10**15
+"""Viewers hold microseconds in doubles, which have room for every nanosecond up to here."""
+
+
+def write(timeline: Timeline, path: Path) -> None:
+    writer = _Writer(timeline)
+    with path.open("w") as file:
+        file.write(f'{{"displayTimeUnit":"ns","baseTimeNanoseconds":{writer.base},"traceEvents":[')
+        for number, event in enumerate(writer.events()):
+            file.write(f"{',' if number else ''}\n{{{event}}}")
+        file.write("\n]}\n")
+
+
+class _Writer:
+    def __init__(self, timeline: Timeline) -> None:
+        self.timeline, self.trace = timeline, timeline.trace
+        first = min(
+            self.trace.start_ns, int(self.trace.samples.time.min(initial=self.trace.start_ns))
+        )
+        self.base = 0 if first >= 0 and self.trace.end_ns < _EXACT_NS else first
+        self.pids, self.tids = timeline.unique_ids()
+        self.named = [
+            f'"name":{json.dumps(label.name)},"cat":{json.dumps(_category(label))}'
+            for label in self.trace.labels
+        ]
+        self.rows = [
+            f'"pid":{self.pids[row.process]},"tid":{tid}'
+            for row, tid in zip(timeline.rows, self.tids, strict=True)
+        ]
+        lanes, spare = timeline.lanes, max([1 << 30, *self.pids, *self.tids]) + 1
+        self.lanes = [
+            f'"pid":{self.pids[timeline.rows[row].process]},"tid":{spare + lane}'
+            if place
+            else self.rows[row]
+            for lane, (row, place) in enumerate(
+                zip(lanes.row.tolist(), lanes.place.tolist(), strict=True)
+            )
+        ]
+
+    def events(self) -> Iterator[str]:
+        yield from self._names()
+        yield from self._spans()
+        marks = self.trace.instants.take(self.trace.marks)
+        for time, label, row in Sheet(
+            {"time": marks.time, "label": marks.label, "row": self.timeline.mark_row}
+        ).rows():
+            yield f'"ph":"i","s":"t",{self.named[label]},{self.rows[row]},"ts":{self._time(time)}'
+        for track in self.timeline.counter_tracks():
+            head = f'"ph":"C","name":{json.dumps(track.name)},"pid":{self.pids[track.process]}'
+            for time, value in zip(track.time.tolist(), track.value.tolist(), strict=True):
+                yield f'{head},"ts":{self._time(time)},"args":{{"value":{value!r}}}'
+
+    def _names(self) -> Iterator[str]:
+        def naming(what: str, place: str, name: str) -> str:
+            return f'"ph":"M","name":"{what}_name",{place},"args":{json.dumps({"name": name})}'
+
+        timeline = self.timeline
+        for process, pid in enumerate(self.pids):
+            yield naming("process", f'"pid":{pid}', timeline.process_title(process))
+        for place, row in zip(self.rows, timeline.rows, strict=True):
+            yield naming("thread", place, row.name)
+        for lane in np.flatnonzero(timeline.lanes.place).tolist():
+            yield naming("thread", self.lanes[lane], timeline.lane_name(lane))
+
+    def _spans(self) -> Iterator[str]:
+        spans, lane = self.trace.spans, self.timeline.lanes.lane
+        columns = {
+            name: getattr(spans, name) for name in ("start", "end", "label", "launch", "flags")
+        }
+        rows = Sheet({**columns, "lane": lane}).rows()
+        for span, ((start, end, label, launch, flags, own), args) in enumerate(
+            zip(rows, self._arguments(), strict=True)
+        ):
+            if flags & FRAGMENT:
+                continue
+            at = f'{self.lanes[own]},"ts":{self._time(start)}'
+            length = _microseconds(end - start)
+            yield f'"ph":"X",{self.named[label]},{at},"dur":{length},"args":{{{args}}}'
+            if launch >= 0:
+                flow = f'"name":"launch","cat":"launch","id":{span}'
+                launched = self._time(int(spans.start[launch]))
+                yield f'"ph":"s",{flow},{self.lanes[lane[launch]]},"ts":{launched}'
+                yield f'"ph":"f","bp":"e",{flow},{at}'
+
+    def _arguments(self) -> Iterator[str]:
+        trace, annotations = self.trace, Annotations(self.trace)
+        names, texts = (
+            [json.dumps(text) for text in listed]
+            for listed in (annotations.names, annotations.texts)
+        )
+        notes = Sheet(
+            {**annotations.notes.columns(), "real": annotations.notes.value.view(float)}
+        ).rows()
+        counts = np.bincount(annotations.notes.span, minlength=len(trace.spans))
+        # Readers of PyTorch's traces know device work by these.
+        places = [
+            "" if t.agent is None else f'"device":{t.agent},"stream":{t.stream},'
+            for t in trace.tracks
+        ]
+        for count, track in Sheet({"count": counts, "track": trace.spans.track}).rows():
+            pairs = []
+            for _ in range(count):
+                _, name, type, value, real = next(notes)
+                number = (real if math.isfinite(real) else "null") if type == REAL else value
+                pairs.append(f"{names[name]}:{texts[value] if type == TEXT else number}")
+            yield (places[track] + ",".join(pairs)).rstrip(",")
+
+    def _time(self, ns: int) -> str:
+        return _microseconds(ns - self.base)
+
+
+def _category(label: Label) -> str:
+    return _CATEGORIES.get(label.kind, label.category)
+
+
+def _microseconds(ns: int) -> str:
+    return f"{ns // 1000}.{ns % 1000:03d}"

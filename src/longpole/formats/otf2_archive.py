@@ -1,0 +1,125 @@
+"""Writing a timeline as OTF2, through the `otf2` package."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from longpole.errors import Error, optional_module
+from longpole.formats.timeline import Timeline
+from longpole.model.domains import domain_of
+from longpole.model.events import Kind, Label
+from longpole.model.sheet import Sheet
+
+_PARADIGMS = {
+    "hip": "HIP",
+    "hsa": "HIP",
+    "cuda": "CUDA",
+    "mpi": "MPI",
+    "opencl": "OPENCL",
+    "ompt": "OPENMP",
+}
+
+
+def write(timeline: Timeline, anchor: Path) -> None:
+    """Also writes the definitions and a folder of events, of the same name. The anchor comes last."""
+    otf2 = optional_module("otf2", "otf2")
+    events = anchor.with_suffix("")
+    if events.exists() and not (
+        events.is_dir() and all(p.suffix in (".evt", ".def") for p in events.iterdir())
+    ):
+        raise Error(
+            f"cannot write {events}: something other than OTF2 is there. Choose another output."
+        )
+    try:
+        with tempfile.TemporaryDirectory(prefix=".longpole-", dir=anchor.parent) as scratch:
+            with otf2.writer.open(
+                scratch, archive_name=anchor.stem, timer_resolution=10**9
+            ) as archive:
+                _Writer(otf2, archive, timeline).write()
+            anchor.unlink(missing_ok=True)
+            shutil.rmtree(events, ignore_errors=True)
+            for path in events, anchor.with_suffix(".def"), anchor:
+                Path(scratch, path.name).replace(path)
+    except (OSError, otf2.error.Error, optional_module("_otf2", "otf2").Error) as error:
+        raise Error(
+            f"cannot write {anchor}: {error}. Choose a writable folder with space."
+        ) from None
+
+
+class _Writer:
+    def __init__(self, otf2: Any, archive: Any, timeline: Timeline) -> None:
+        self.otf2, self.archive, self.timeline, self.trace = otf2, archive, timeline, timeline.trace
+        self.definitions = archive.definitions
+        self.groups: dict[tuple[int, int | None], Any] = {}
+        self.root = self.definitions.system_tree_node("longpole", class_name="machine")
+
+    def write(self) -> None:
+        trace, lanes = self.trace, self.timeline.lanes
+        regions = [self._region(label) for label in trace.labels]
+        category = self.definitions.attribute("category", type=self.otf2.Type.STRING)
+        attributes = [{category: domain_of(label).name.lower()} for label in trace.labels]
+        locations = [self._location(lane) for lane in range(len(lanes.row))]
+        shift = -min(0, trace.start_ns)
+        spans = trace.spans.take(lanes.span)
+        steps = {
+            "lane": lanes.lane[lanes.span],
+            "enters": lanes.enters,
+            "label": spans.label,
+            "start": spans.start,
+            "end": spans.end,
+        }
+        for lane, enters, label, start, end in Sheet(steps).rows():
+            if enters:
+                locations[lane].enter(start + shift, regions[label], attributes=attributes[label])
+            else:
+                locations[lane].leave(end + shift, regions[label])
+
+    def _region(self, label: Label) -> Any:
+        role = "DATA_TRANSFER" if label.kind is Kind.COPY else "FUNCTION"
+        if label.kind is Kind.MEMORY:
+            role = "ALLOCATE" if label.name.endswith(("ALLOC", "ALLOCATE")) else "DEALLOCATE"
+        on_host = label.kind in (Kind.CALL, Kind.MARKER)
+        paradigm = _PARADIGMS.get(domain_of(label).table, "USER") if on_host else "HIP"
+        return self.definitions.region(
+            _text(label.name),
+            region_role=getattr(self.otf2.RegionRole, role),
+            paradigm=getattr(self.otf2.Paradigm, paradigm),
+            source_file=_text(label.file),
+            begin_line_number=label.line,
+        )
+
+    def _location(self, lane: int) -> Any:
+        row, types = self.timeline.rows[self.timeline.lanes.row[lane]], self.otf2.LocationType
+        name = self.timeline.lane_name(lane)
+        location = self.definitions.location(
+            _text(name if row.tid is None else f"Thread {row.tid}: {name}"),
+            type=types.ACCELERATOR_STREAM if row.tid is None else types.CPU_THREAD,
+            group=self._group(row.process, row.agent),
+        )
+        return self.archive.event_writer_from_location(location)
+
+    def _group(self, index: int, agent: int | None) -> Any:
+        """The package takes groups of one name for the same, so each name is made unique."""
+        if (index, agent) not in self.groups:
+            process, types = self.trace.processes[index], self.otf2.LocationGroupType
+            name = f"{self.timeline.process_title(index)} [{index}]"
+            node = self.definitions.system_tree_node(
+                _text(process.command or name),
+                class_name=_text(process.host.hostname or "host"),
+                parent=self.root,
+            )
+            self.groups[index, agent] = self.definitions.location_group(
+                _text(name if agent is None else f"{name}, {process.device_name(agent)}"),
+                location_group_type=types.PROCESS if agent is None else types.ACCELERATOR,
+                system_tree_parent=node,
+                creating_location_group=None if agent is None else self._group(index, None),
+            )
+        return self.groups[index, agent]
+
+
+def _text(text: str) -> str:
+    """As a C string."""
+    return text.replace("\0", "\ufffd").encode(errors="replace").decode()

@@ -1,0 +1,171 @@
+"""Writing a timeline as Perfetto's track events. No slice is dropped or moved."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from longpole.formats.annotations import INTEGER, REAL, TEXT, Annotations
+from longpole.formats.perfetto import packets
+from longpole.formats.timeline import Overlay, Timeline
+from longpole.model.columns import I64, SIDES, Ints, expand_ranges
+from longpole.model.domains import domain_of
+from longpole.model.lanes import lay_out
+from longpole.model.trace import Notice
+from longpole.native import loops
+
+_BEGIN, _END, _INSTANT, _COUNTER = 1, 2, 3, 4
+_VALUE_FIELDS = {INTEGER: 4, REAL: 5, TEXT: 17}
+_BATCH = 1 << 15
+_NOTHING = np.empty(0, np.int64)
+
+
+def write(timeline: Timeline, overlays: Sequence[Overlay], path: Path) -> list[Notice]:
+    writer = _Writer(timeline)
+    with path.open("wb") as file:
+        file.writelines(writer.packets(overlays))
+    message = (
+        f"Perfetto has no negative times, so all times are {writer.shift} ns later in its file."
+    )
+    return [Notice("shifted_times", message)] if writer.shift else []
+
+
+class _Writer:
+    def __init__(self, timeline: Timeline) -> None:
+        self.timeline, self.trace = timeline, timeline.trace
+        self.shift = -min(0, self.trace.start_ns, int(self.trace.samples.time.min(initial=0)))
+        self.uuids = itertools.count(1)
+        self.process_uuid = [next(self.uuids) for _ in self.trace.processes]
+        self.row_uuid = np.array([next(self.uuids) for _ in timeline.rows], np.int64)
+        self.lane_uuid = self.row_uuid[timeline.lanes.row]
+        self.names: dict[str, int] = {}
+        self.categories: dict[str, int] = {}
+        labels = self.trace.labels
+        self.name = _ids(self.names, [label.name for label in labels])
+        self.category = _ids(self.categories, [domain_of(label).name.lower() for label in labels])
+
+    def packets(self, overlays: Sequence[Overlay]) -> Iterator[bytes]:
+        annotations = Annotations(self.trace)
+        for overlay in overlays:
+            _ids(self.names, overlay.texts)
+            _ids(self.categories, [overlay.category])
+        yield packets.first_packet()
+        yield packets.interned(packets.CATEGORIES, list(self.categories))
+        yield packets.interned(packets.EVENT_NAMES, list(self.names))
+        yield packets.interned(packets.ANNOTATION_NAMES, annotations.names)
+        yield packets.interned(packets.ANNOTATION_TEXTS, annotations.texts)
+        yield from self._tracks()
+        yield from self._slices(annotations)
+        marks = self.trace.instants.take(self.trace.marks)
+        track = self.row_uuid[self.timeline.mark_row]
+        yield self._encode(
+            marks.time, _INSTANT, track, self.name[marks.label], self.category[marks.label]
+        )
+        yield from self._counters()
+        yield from self._overlays(overlays)
+
+    def _tracks(self) -> Iterator[bytes]:
+        timeline, (pids, tids) = self.timeline, self.timeline.unique_ids()
+        for process, uuid in enumerate(self.process_uuid):
+            yield packets.process_track(uuid, pids[process], timeline.process_title(process))
+        for row, uuid, tid in zip(timeline.rows, self.row_uuid.tolist(), tids, strict=True):
+            if row.tid is None:
+                yield packets.named_track(uuid, row.name, self.process_uuid[row.process])
+            else:
+                yield packets.thread_track(uuid, pids[row.process], tid, row.name)
+        for lane in np.flatnonzero(timeline.lanes.place).tolist():
+            row, uuid = timeline.rows[timeline.lanes.row[lane]], next(self.uuids)
+            # The viewer draws tracks of one name and parent as one row.
+            parent = (
+                self.process_uuid[row.process] if row.tid is None else int(self.lane_uuid[lane])
+            )
+            yield packets.named_track(uuid, row.name, parent)
+            self.lane_uuid[lane] = uuid
+
+    def _slices(self, annotations: Annotations) -> Iterator[bytes]:
+        spans, lanes, notes = self.trace.spans, self.timeline.lanes, annotations.notes
+        flow_span, flow_id = self._flows()
+        fields = np.array([_VALUE_FIELDS[type] for type in range(len(_VALUE_FIELDS))])
+        for first in range(0, len(lanes.span), _BATCH):
+            span, enters = lanes.span[first : first + _BATCH], lanes.enters[first : first + _BATCH]
+            entered, label = np.where(enters, span, -1).astype(np.int32), spans.label[span]
+            flow_counts, flows = _rows_of(flow_span, entered)
+            note_counts, rows = _rows_of(notes.span, entered)
+            own = notes.take(rows)
+            yield self._encode(
+                np.where(enters, spans.start[span], spans.end[span]),
+                np.where(enters, _BEGIN, _END),
+                self.lane_uuid[lanes.lane[span]],
+                self.name[label],
+                self.category[label],
+                (flow_counts, flow_id[flows]),
+                (
+                    note_counts,
+                    np.column_stack(
+                        [own.name + 1, fields[own.type], own.value + (own.type == TEXT)]
+                    ),
+                ),
+            )
+
+    def _flows(self) -> tuple[Ints, I64]:
+        """Each piece of work has an id of its own, so that a graph's kernels are not chained."""
+        launch = self.trace.spans.launch
+        work = np.flatnonzero(launch >= 0)
+        span = np.append(launch[work], work).astype(np.int32)
+        order = np.argsort(span, kind="stable")
+        return span[order], np.tile(work + 1, 2)[order]
+
+    def _counters(self) -> Iterator[bytes]:
+        for track in self.timeline.counter_tracks():
+            uuid = next(self.uuids)
+            yield packets.counter_track(
+                uuid, track.name, self.process_uuid[track.process], track.units
+            )
+            yield self._encode(track.time, _COUNTER, uuid, track.value.view(np.int64), 0)
+
+    def _overlays(self, overlays: Sequence[Overlay]) -> Iterator[bytes]:
+        group = next(self.uuids)
+        if overlays:
+            yield packets.named_track(group, "longpole")
+        for overlay in overlays:
+            start, end = np.array(overlay.start, np.int64), np.array(overlay.end, np.int64)
+            everything = np.ones(len(start), bool)
+            lanes = lay_out(np.zeros(len(start), np.int64), start, end, everything, ~everything)
+            uuids = [next(self.uuids) for _ in lanes.row]
+            yield from (packets.named_track(uuid, overlay.name, group) for uuid in uuids)
+            yield self._encode(
+                np.where(lanes.enters, start[lanes.span], end[lanes.span]),
+                np.where(lanes.enters, _BEGIN, _END),
+                np.array(uuids, np.int64)[lanes.lane[lanes.span]],
+                _ids(self.names, overlay.texts)[lanes.span],
+                self.categories[overlay.category],
+            )
+
+    def _encode(
+        self,
+        time: I64,
+        type: ArrayLike,
+        track: ArrayLike,
+        name: ArrayLike,
+        category: ArrayLike,
+        flows: tuple[ArrayLike, I64] = (0, _NOTHING),
+        notes: tuple[ArrayLike, I64] = (0, _NOTHING),
+    ) -> bytes:
+        columns = np.broadcast_arrays(
+            time + self.shift, type, track, name, category, flows[0], notes[0]
+        )
+        return loops.encode_track_events(np.column_stack(columns), flows[1], notes[1])
+
+
+def _ids(table: dict[str, int], texts: Sequence[str]) -> I64:
+    return np.array([table.setdefault(text, len(table) + 1) for text in texts], np.int64)
+
+
+def _rows_of(owner: Ints, spans: Ints) -> tuple[I64, I64]:
+    """How many rows of a sorted side table each span has, and those rows."""
+    first, stop = (np.searchsorted(owner, spans, side) for side in SIDES)
+    return stop - first, expand_ranges(first, stop)[1]

@@ -1,0 +1,118 @@
+"""Copying recordings between databases row for row, with the tables and columns that we do not know."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+from collections.abc import Generator, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from longpole.errors import Error
+from longpole.formats.files import plain_file
+from longpole.formats.guids import unique_guid
+from longpole.formats.rocpd import extensions, schema
+from longpole.formats.rocpd.schema import Column, Version
+from longpole.formats.rocpd.tables import TableReader, recordings_in
+from longpole.formats.sqlite import Database, literal, quoted, read_only_uri
+from longpole.model.trace import Notice
+
+_INPUT = "input"
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Its rows can be selected while its file is attached."""
+
+    source: TableReader
+    guid: str
+    """Its own, unless another recording has that."""
+    version: Version
+    tables: dict[str, list[Column]]
+    """All that its version should have, and all that it has. Without `id` and `guid`."""
+
+    def select(self, table: str, columns: Sequence[Column]) -> str:
+        name = f"rocpd_{table}{self.source.suffix}"
+        stored = self.source.database.column_types(name)
+        guid = Column("guid", default=self.guid)
+        listed = [
+            _value(c, c.name in stored and c is not guid) for c in with_keys(table, columns, guid)
+        ]
+        return f"SELECT {', '.join(listed)} " + (
+            f"FROM {_INPUT}.{quoted(name)}" if stored else "WHERE 0"
+        )
+
+    def copy(self, connection: sqlite3.Connection, table: str, target: str) -> None:
+        columns = self.tables[table]
+        names = ", ".join(quoted(column.name) for column in with_keys(table, columns))
+        try:
+            connection.execute(
+                f"INSERT INTO main.{quoted(target)} ({names}) {self.select(table, columns)}"
+            )
+        except sqlite3.DatabaseError as error:
+            if isinstance(error, sqlite3.OperationalError) and "malformed" not in str(error):
+                raise
+            raise Error(
+                f"{self.source.path}: its table {table} is damaged ({error}). "
+                "`longpole convert -f rocpd` may be able to repair it."
+            ) from None
+
+
+def with_keys(table: str, columns: Sequence[Column], guid: Column | None = None) -> list[Column]:
+    return [Column("id"), *[guid or Column("guid", "TEXT")] * (table != "metadata"), *columns]
+
+
+def recordings(
+    connection: sqlite3.Connection, paths: Iterable[Path], warnings: list[Notice]
+) -> Generator[Recording]:
+    """Attach each file in turn, since SQLite allows only ten at once."""
+    seen: dict[object, Path] = {}
+    guids: set[str] = set()
+    for path in paths:
+        with plain_file(path) as plain:
+            connection.execute(f"ATTACH ? AS {_INPUT}", [read_only_uri(plain)])
+            for source in recordings_in(path, Database(connection, _INPUT)):
+                if (identity := source.identity()) in seen:
+                    warnings.append(extensions.repeated(path, seen[identity]))
+                    continue
+                seen[identity] = path
+                warnings += extensions.read_facts(path, source.metadata).warnings
+                guids.add(guid := _guid(source, guids, identity))
+                version = max(source.version, schema.VERSION)
+                yield Recording(source, guid, version, _tables(source, version))
+            connection.execute(f"DETACH {_INPUT}")
+
+
+def columns_of_all(found: Iterable[Recording]) -> dict[str, list[Column]]:
+    tables: dict[str, dict[str, Column]] = {}
+    for recording in found:
+        for table, columns in recording.tables.items():
+            tables.setdefault(table, {}).update({column.name: column for column in columns})
+    return {table: list(columns.values()) for table, columns in tables.items()}
+
+
+def _guid(source: TableReader, taken: set[str], seed: object) -> str:
+    # rocprof-sys leaves a placeholder in the metadata, and the real one in the rows.
+    process = next(iter(source.rows("info_process")), {})
+    given = process.get("guid") or ""
+    if re.fullmatch("[0-9a-f-]{32,36}", given) and given not in taken:
+        return str(given)
+    return unique_guid(None, taken, process.get("start") or 0, seed)
+
+
+def _tables(source: TableReader, version: Version) -> dict[str, list[Column]]:
+    tables = {table: list(columns) for table, columns in schema.tables_of(version).items()}
+    for table in source.stored_tables():
+        columns = tables.setdefault(table, [])
+        known = {"id", "guid", *(column.name for column in columns)}
+        for name, type in source.database.column_types(f"rocpd_{table}{source.suffix}").items():
+            if name.lower() not in known:
+                columns.append(Column(name, type if re.fullmatch("[A-Za-z]+", type) else "BLOB"))
+    return tables
+
+
+def _value(column: Column, is_stored: bool) -> str:
+    name, default = quoted(column.name), literal(column.default)
+    if is_stored and column.required and column.default is not None:
+        return f"coalesce({name}, {default}) AS {name}"
+    return name if is_stored else f"{default} AS {name}"

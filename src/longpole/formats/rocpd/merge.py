@@ -1,0 +1,80 @@
+"""Merging rocpd files: each recording keeps its own tables, and the views join them."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from longpole.formats.rocpd import copying, schema, views
+from longpole.formats.rocpd.copying import Recording
+from longpole.formats.rocpd.tables import TableWriter, create_database
+from longpole.formats.sqlite import literal, quoted
+from longpole.model.trace import Notice
+
+_MOST_TERMS = 400
+"""SQLite refuses a compound SELECT of more than 500."""
+
+
+def merge(paths: Iterable[Path], output: Path) -> list[Notice]:
+    warnings: list[Notice] = []
+    with create_database(output) as connection:
+        copied, shelved = [], []
+        for recording in copying.recordings(connection, paths, warnings):
+            _copy(connection, recording)
+            copied.append(recording)
+            shelved += _swap_listed_tables(connection, [])
+        _swap_listed_tables(connection, shelved)
+        connection.execute("BEGIN")
+        for table, columns in copying.columns_of_all(copied).items():
+            selects = [_select(r, table, columns) for r in copied if table in r.tables]
+            connection.execute(views.create_view(f"rocpd_{table}", _union(selects)))
+        for name, select in views.data_views({recording.version for recording in copied}).items():
+            connection.execute(views.create_view(name, select))
+    return warnings
+
+
+def _copy(connection: sqlite3.Connection, recording: Recording) -> None:
+    suffix = schema.suffix_of(recording.guid)
+    connection.execute("BEGIN")
+    for table, columns in recording.tables.items():
+        connection.execute(schema.create_table(table, recording.guid, columns))
+        if table != "metadata":
+            recording.copy(connection, table, f"rocpd_{table}{suffix}")
+    ours, theirs = schema.metadata(recording.version, recording.guid), recording.source.metadata
+    tags = ours | {tag: value for tag, value in theirs.items() if tag not in ours or "time" in tag}
+    TableWriter(connection, suffix).metadata(tags)
+    connection.execute("COMMIT")
+
+
+def _swap_listed_tables(connection: sqlite3.Connection, rows: list[Any]) -> list[Any]:
+    """Replace the rows of sqlite_master, and return the old ones. The tables' pages stay.
+
+    Every CREATE TABLE reads the whole list, which takes minutes over a thousand recordings
+    unless the finished ones are kept out of it meanwhile.
+    """
+    ours = "FROM main.sqlite_master WHERE name != 'sqlite_sequence'"
+    listed = connection.execute(f"SELECT * {ours}").fetchall()
+    connection.executescript(f"PRAGMA writable_schema = ON; BEGIN; DELETE {ours}")
+    connection.executemany("INSERT INTO main.sqlite_master VALUES (?, ?, ?, ?, ?)", rows)
+    connection.executescript("COMMIT; PRAGMA writable_schema = RESET")
+    return listed
+
+
+def _select(recording: Recording, table: str, columns: list[schema.Column]) -> str:
+    listed, own = "*", recording.tables[table]
+    if own != columns:
+        has = {column.name for column in copying.with_keys(table, own)}
+        listed = ", ".join(
+            quoted(c.name) if c.name in has else f"{literal(c.default)} AS {quoted(c.name)}"
+            for c in copying.with_keys(table, columns)
+        )
+    return f"SELECT {listed} FROM {quoted(f'rocpd_{table}{schema.suffix_of(recording.guid)}')}"
+
+
+def _union(selects: list[str]) -> str:
+    if len(selects) <= _MOST_TERMS:
+        return "\nUNION ALL ".join(selects)
+    groups = (selects[first : first + _MOST_TERMS] for first in range(0, len(selects), _MOST_TERMS))
+    return _union([f"SELECT * FROM ({_union(group)})" for group in groups])

@@ -1,0 +1,123 @@
+"""Writing a Sheet as CSV, JSON, Markdown, HTML or Parquet. Text stays text in each of them."""
+
+from __future__ import annotations
+
+import functools
+import html
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from longpole.errors import optional_module, printable
+from longpole.formats.csv_text import guarded
+from longpole.model.sheet import Sheet
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<title>{title}</title>
+<style>
+:root {{ color-scheme: light dark; font: 14px system-ui, sans-serif }}
+table {{ border-collapse: collapse }}
+th, td {{ padding: 3px 10px; border-bottom: 1px solid #8884; text-align: left; vertical-align: top }}
+td {{ max-width: 60em; overflow-wrap: break-word }}
+td.number {{ text-align: right; font-variant-numeric: tabular-nums }}
+</style>
+<table>
+"""
+
+
+def plain(value: Any) -> Any:
+    """What JSON can hold. SQL can also give blobs and infinities."""
+    if isinstance(value, bytes):
+        return value.hex()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def shown(value: Any) -> str:
+    return "" if value is None else value.hex() if isinstance(value, bytes) else str(value)
+
+
+def records(sheet: Sheet) -> list[dict[str, Any]]:
+    return [dict(zip(sheet.names, map(plain, row), strict=True)) for row in sheet.rows()]
+
+
+def write_csv(
+    sheet: Sheet, path: Path, number_formats: Mapping[str, Callable[[Any], str]] | None = None
+) -> None:
+    """As rocpd writes it, with a capital to each word of the header. With formats, as rocprofv3 does."""
+
+    @functools.lru_cache(1 << 16)
+    def quoted(text: str) -> str:
+        return '"' + guarded(text).replace('"', '""') + '"'
+
+    def cell(value: Any) -> str:
+        return repr(value) if isinstance(value, int | float) else quoted(shown(value))
+
+    def lines() -> Iterator[str]:
+        yield ",".join(quoted(name if number_formats else name.title()) for name in sheet.names)
+        cells = [(number_formats or {}).get(name, cell) for name in sheet.names]
+        for row in sheet.rows():
+            yield ",".join([write(value) for write, value in zip(cells, row, strict=True)])
+
+    _write_lines(path, lines())
+
+
+def write_json(sheet: Sheet, path: Path) -> None:
+    _write_lines(path, [json.dumps(records(sheet), indent=2)])
+
+
+def write_markdown(sheet: Sheet, path: Path) -> None:
+    def cell(value: Any) -> str:
+        text = printable(shown(value))
+        # An underscore within a word marks nothing up, and names are full of them.
+        marks = r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])"
+        return re.sub(marks, r"\\\g<0>", text) if isinstance(value, str) else text
+
+    def lines() -> Iterator[str]:
+        yield f"| {' | '.join(map(cell, sheet.names))} |"
+        yield "| --- " * len(sheet.names) + "|"
+        yield from (f"| {' | '.join(map(cell, row))} |" for row in sheet.rows())
+
+    _write_lines(path, lines())
+
+
+def write_html(sheet: Sheet, path: Path) -> None:
+    def cell(value: Any) -> str:
+        style = ' class="number"' if isinstance(value, int | float) else ""
+        return f"<td{style}>{html.escape(printable(shown(value)))}</td>"
+
+    def lines() -> Iterator[str]:
+        yield _PAGE.format(title="longpole")
+        yield f"<tr>{''.join(f'<th>{html.escape(name)}</th>' for name in sheet.names)}</tr>"
+        yield from (f"<tr>{''.join(map(cell, row))}</tr>" for row in sheet.rows())
+        yield "</table>\n</html>"
+
+    _write_lines(path, lines())
+
+
+def write_parquet(sheet: Sheet, path: Path) -> None:
+    arrow, parquet = (optional_module(name, "parquet") for name in ("pyarrow", "pyarrow.parquet"))
+    columns = {
+        name: arrow.array(np.ma.getdata(array), mask=np.ma.getmaskarray(array))
+        for name, array in sheet.to_numpy().items()
+    }
+    parquet.write_table(arrow.table(columns), path)
+
+
+TEXT_FORMATS: dict[str, Callable[[Sheet, Path], None]] = {
+    "csv": write_csv,
+    "json": write_json,
+    "md": write_markdown,
+    "html": write_html,
+}
+
+
+def _write_lines(path: Path, lines: Iterable[str]) -> None:
+    with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        file.writelines(line + "\n" for line in lines)
