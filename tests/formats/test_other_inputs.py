@@ -45,7 +45,11 @@ def test_a_csv_set_of_any_version_is_one_run(tmp_path, version):
         lambda text: text.replace('",', '";').replace(",5,", ";5;").replace(",", ";").encode(),
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.replace(",", "\t").encode("utf-16"),
-        lambda text: ("Run 3\n\n" + text.replace("Timestamp", "TIMESTAMP") + ",,,,,,\n").encode(),
+        lambda text: (
+            "Run 3\n\n"
+            + text.replace("Timestamp", "TIMESTAMP")
+            + ",,,,,,\nTotal,,10,10,3,2200,91100\n"
+        ).encode(),
         lambda text: text.replace('"', "").replace("90000", '"90,000"').encode(),
     ],
 )

@@ -24,6 +24,7 @@ _LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n|$)")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}([,. '\u00a0\u202f])\d{3}(\1\d{3})*")
 _WHOLE = re.compile(r"([-+]?\d{1,20})([.,]0*)?")
 _MOST_LINES_IN_A_CELL = 100
+_SUMS = "total", "totals", "grand total", "sum"
 
 
 def guarded(text: str) -> str:
@@ -81,8 +82,9 @@ class CsvFile:
     ) -> dict[str, I64]:
         names = self._header.names
         parts = {name: [np.empty(0, np.int64)] for name in converters if name in names}
-        # Files that were joined with `cat` have the header again.
-        rows = (row for row in rows if row[0].lower() != names[0] or not names[0])
+        # Files that were joined with `cat` have the header again, and people add a row of sums.
+        not_data = {names[0], *_SUMS} - {""}
+        rows = (row for row in rows if row[0].lower().strip(" :") not in not_data)
         while batch := list(itertools.islice(rows, BATCH)):
             cells = dict(zip(names, zip(*batch, strict=True), strict=True))
             for name, part in parts.items():
@@ -153,7 +155,7 @@ class CsvFile:
             return signed(int(whole[1]))
         if re.fullmatch(r"\d([.,]\d+)?[eE]\+?\d+", cell):
             raise Error(
-                f"{self._path}: {name} holds {cell}, so a spreadsheet has rounded its digits away. "
+                f"{self._path}: {name} holds {cell}. A spreadsheet may have rounded its digits away. "
                 "Use the file as the profiler wrote it."
             )
         raise self._not_a(name, cell, "whole number")

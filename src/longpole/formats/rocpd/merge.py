@@ -56,9 +56,10 @@ def _swap_listed_tables(connection: sqlite3.Connection, rows: list[Any]) -> list
     """
     ours = "FROM main.sqlite_master WHERE name != 'sqlite_sequence'"
     listed = connection.execute(f"SELECT * {ours}").fetchall()
-    connection.executescript(f"PRAGMA writable_schema = ON; BEGIN; DELETE {ours}")
+    for statement in "PRAGMA writable_schema = ON", "BEGIN", f"DELETE {ours}":
+        connection.execute(statement)
     connection.executemany("INSERT INTO main.sqlite_master VALUES (?, ?, ?, ?, ?)", rows)
-    connection.executescript("COMMIT; PRAGMA writable_schema = RESET")
+    connection.executescript("PRAGMA writable_schema = RESET")  # It commits first.
     return listed
 
 
