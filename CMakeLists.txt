@@ -31,6 +31,15 @@ file(GLOB probe_sources CONFIGURE_DEPENDS native/probes/*.c)
 add_library(longpole-preload SHARED ${probe_sources} native/roctx/roctx.c)
 target_link_libraries(longpole-preload PRIVATE longpole Threads::Threads ${CMAKE_DL_LIBS})
 
+# One probe for each parallel runtime. MPI's is preloaded; the others' runtimes load them.
+foreach(runtime mpi opencl openmp)
+    file(GLOB sources CONFIGURE_DEPENDS native/runtimes/${runtime}*.c)
+    add_library(longpole-${runtime} SHARED ${sources})
+    target_link_libraries(longpole-${runtime} PRIVATE longpole Threads::Threads ${CMAKE_DL_LIBS})
+    target_link_options(longpole-${runtime} PRIVATE "LINKER:-z,nodelete")
+    install(TARGETS longpole-${runtime} LIBRARY DESTINATION longpole/native)
+endforeach()
+
 # The Python probe: one binary for every CPython from 3.10 on.
 file(GLOB python_sources CONFIGURE_DEPENDS native/probes/python/*.c)
 python_add_library(_longpole_probe MODULE USE_SABI 3.10 WITH_SOABI ${python_sources})

@@ -28,7 +28,7 @@ format: $(VENV)/with-lint
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(C_FILES)
 
-bench: $(VENV)/installed
+bench: $(VENV)/with-test
 	for benchmark in benchmarks/bench_*.py; do $(BIN)/python $$benchmark || exit; done
 
 clean:

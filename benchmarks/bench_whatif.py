@@ -21,7 +21,25 @@ CHANGES = {
     "prefetch": ["download=1.5", "derive_key=2"],
     "two_cores": ["derive_key=1.5"],
     "interpreter_bound": ["parse=2"],
+    "process_pool": ["download=2", "query=4"],
+    "process_pipeline": ["compress=3"],
+    "mpi_allreduce": ["download=4", "query=2"],
+    "mpi_pipeline": ["derive_key=2", "upload=2"],
+    "opencl_overlap": ["simulate=4", "download=2"],
+    "opencl_two_queues": ["simulate=1.5"],
+    "omp_barriers": ["refine=3", "smooth=2"],
+    "omp_tasks": ["refine=2", "smooth=2"],
 }
+
+
+def command_for(program: str, folder: str) -> list[object]:
+    if program.startswith("omp_"):
+        source = HERE / "programs/teams.c"
+        output_of("clang", "-fopenmp", "-finstrument-functions", source, "-o", f"{folder}/teams")
+        return [f"{folder}/teams", program]
+    is_parallel = program.startswith(("process_", "mpi_", "opencl_"))
+    script = HERE / "programs" / ("parallel.py" if is_parallel else "threaded.py")
+    return [*["mpiexec", "-n", 2] * program.startswith("mpi_"), sys.executable, script, program]
 
 
 def seconds_for(command: list[object]) -> float:
@@ -32,9 +50,9 @@ def seconds_for(command: list[object]) -> float:
 
 def trial(program: str, changes: list[str], folder: str) -> list[tuple[float, float, float]]:
     """For each change: the run time, and the predicted and real gains. Real runs are not recorded."""
-    command = [sys.executable, HERE / "programs/threaded.py", program]
-    output_of(*under_longpole(folder), *command)
-    trace, before, results = longpole.load(folder), seconds_for(command), []
+    command, recording = command_for(program, folder), f"{folder}/run.rpdb"
+    output_of(*under_longpole(recording), *command)
+    trace, before, results = longpole.load(recording), seconds_for(command), []
     for change in changes:
         name, _, factor = change.partition("=")
         prediction = longpole.whatif(trace, {name: float(factor)})

@@ -1,8 +1,11 @@
 #include "log/calls.h"
 
+#include <errno.h>
 #include <fnmatch.h>
 #include <inttypes.h>
+#include <link.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* A window of calls within a second, at under 10 us each: there tracing starts to distort. */
@@ -21,6 +24,39 @@ void lp_define(struct lp_function *function, const char *category, const char *n
     function->busy = 0;
     function->window_start = lp_now();
     function->id = id;
+}
+
+struct place {
+    uintptr_t address;
+    char path[PATH_MAX];
+};
+
+static int find_file(struct dl_phdr_info *file, size_t size, void *data)
+{
+    (void)size;
+    struct place *place = data;
+    for (int i = 0; i < file->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &file->dlpi_phdr[i];
+        uintptr_t in_file = place->address - file->dlpi_addr;
+        if (segment->p_type == PT_LOAD && in_file - segment->p_vaddr < segment->p_memsz) {
+            place->address = in_file;
+            if (!realpath(file->dlpi_name[0] ? file->dlpi_name : "/proc/self/exe", place->path))
+                place->path[0] = '\0';
+            return 1;
+        }
+    }
+    return 0;
+}
+
+/* Not dladdr: it takes the lock that dlopen holds while a constructor may be waiting for us. */
+void lp_define_at(struct lp_function *function, const char *category, const char *name,
+                  const void *address)
+{
+    struct place place = {.address = (uintptr_t)address};
+    int saved_errno = errno;
+    dl_iterate_phdr(find_file, &place);
+    lp_define(function, category, name, place.path, place.address, "");
+    errno = saved_errno;
 }
 
 void lp_review(struct lp_function *function, uint64_t now)

@@ -20,6 +20,9 @@ enum { LP_CALLS_PER_WINDOW = 2000 };
 
 LP_PUBLIC void lp_define(struct lp_function *function, const char *category, const char *name,
                          const char *file, uint64_t line, const char *module);
+/* For code that gets its name afterwards, from its file and its address in that. */
+LP_PUBLIC void lp_define_at(struct lp_function *function, const char *category, const char *name,
+                            const void *address);
 LP_PUBLIC void lp_review(struct lp_function *function, uint64_t now);
 LP_PUBLIC bool lp_is_included(const char *module, const char *name, bool by_default);
 

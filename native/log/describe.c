@@ -18,6 +18,7 @@ static const char *const kept_variables[] = {
     "PMIX_RANK=",
     "PMI_RANK=",
     "PMI_SIZE=",
+    "SLURM_STEP_NUM_TASKS=",
     "MV2_COMM_WORLD_RANK=",
     "MPI_RANK=",
     "MPI_RANKID=",

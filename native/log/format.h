@@ -62,6 +62,50 @@ enum lp_type {
     LP_WROTE,        /* Payload: a pipe or socket. Data: a count of bytes; 0 for a close. */
     LP_READ,         /* Likewise. */
     LP_CONNECTED, /* Payload: a socket. Data: a number whose low bit alone differs at its peer. */
+    LP_FACT,      /* Key: enum lp_fact. Text: its 8-byte numbers, and for some a name. */
+};
+
+enum lp_fact {
+    LP_COMMUNICATOR, /* Handle, hash of members, own rank, size, and the remote group's hash and
+                        size. */
+    LP_POSTED,       /* enum lp_pattern, communicator, peer or root, tag, bytes, request or 0. */
+    LP_PREPARED,     /* The same, of a persistent request. */
+    LP_RESTARTED,    /* Request. */
+    LP_COMPLETED,    /* Request, source, tag, whether it was cancelled. */
+    LP_ABANDONED,    /* Request. */
+    LP_QUEUE,        /* Queue, device, whether it is out of order. Name: the device's. */
+    LP_AFTER,        /* An event that the next command waits for. */
+    LP_GEOMETRY, /* Of the next command: grid and workgroup, in x, y and z. Name: the kernel's. */
+    LP_COMMAND,  /* enum lp_command, id, queue, event, bytes, whether the call blocks. */
+    LP_RAN,      /* A command's id; when it was queued, started and ended, on the device's clock. */
+    LP_ALLOCATED,  /* Handle, bytes, device. */
+    LP_FREED,      /* Handle. */
+    LP_USER_EVENT, /* An event that is no command's. */
+};
+
+enum lp_pattern {
+    LP_SENDS = 1,
+    LP_HANDS_OVER,
+    LP_RECEIVES,
+    LP_LOOKS,
+    LP_ALL,
+    LP_FROM_ROOT,
+    LP_TO_ROOT,
+    LP_LOOSE
+};
+
+/* From LP_KERNEL on, they are work for a device. */
+enum lp_command {
+    LP_FINISH = 1,
+    LP_AWAIT,
+    LP_MARKER,
+    LP_BARRIER,
+    LP_KERNEL,
+    LP_FILL,
+    LP_TO_HOST,
+    LP_TO_DEVICE,
+    LP_ON_DEVICE,
+    LP_MOVE
 };
 
 enum lp_wait {
@@ -79,9 +123,12 @@ enum lp_wait {
     LP_WAIT_WRITE,
     LP_WAIT_POLL,
     LP_WAIT_ACCEPT,
+    LP_WAIT_OMP_BARRIER,
+    LP_WAIT_OMP_TASKS,
 };
 
-/* An object is a 48-bit number in one of these spaces. The first three belong to one process. */
+/* An object is a 48-bit number in one of these spaces. The first three and the last belong to one
+ * process. */
 enum lp_space {
     LP_ADDRESS,
     LP_THREAD_START,
@@ -94,6 +141,7 @@ enum lp_space {
     LP_PIPE,
     LP_SOCKET,
     LP_CONNECTION,
+    LP_OPENMP,
 };
 
 enum lp_no_object { LP_TIMED_OUT, LP_DID_NOT_BLOCK, LP_UNKNOWN_CAUSE };

@@ -2,10 +2,6 @@
  * and gets its name afterwards. */
 #include "probes/interpose.h"
 
-#include <errno.h>
-#include <link.h>
-#include <stdlib.h>
-
 #include "log/calls.h"
 
 /* An open-addressed table that is never resized, so that readers need no lock. Only the pages
@@ -43,38 +39,6 @@ static struct entry *entry_for(void *address)
     return NULL;
 }
 
-struct place {
-    uintptr_t address;
-    char path[PATH_MAX];
-};
-
-static int find_file(struct dl_phdr_info *file, size_t size, void *data)
-{
-    (void)size;
-    struct place *place = data;
-    for (int i = 0; i < file->dlpi_phnum; i++) {
-        const ElfW(Phdr) *segment = &file->dlpi_phdr[i];
-        uintptr_t in_file = place->address - file->dlpi_addr;
-        if (segment->p_type == PT_LOAD && in_file - segment->p_vaddr < segment->p_memsz) {
-            place->address = in_file;
-            if (!realpath(file->dlpi_name[0] ? file->dlpi_name : "/proc/self/exe", place->path))
-                place->path[0] = '\0';
-            return 1;
-        }
-    }
-    return 0;
-}
-
-/* Not dladdr: it takes the lock that dlopen holds while a constructor may be waiting for us. */
-static void define(struct entry *entry, void *address)
-{
-    struct place place = {.address = (uintptr_t)address};
-    int saved_errno = errno;
-    dl_iterate_phdr(find_file, &place);
-    lp_define(&entry->function, "native", "", place.path, place.address, "");
-    errno = saved_errno;
-}
-
 /* Two threads may define a function at once. Both ids then stand for it. */
 static struct lp_function *function_at(void *address)
 {
@@ -85,7 +49,7 @@ static struct lp_function *function_at(void *address)
         if (!lp_tracing() && !LP_GET(entry->function.open))
             return NULL;
         is_defining = true;
-        define(entry, address);
+        lp_define_at(&entry->function, "native", "", address);
         entry->defined_in = current;
         is_defining = false;
     }

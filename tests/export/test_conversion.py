@@ -451,3 +451,42 @@ def test_no_arrangement_of_spans_is_changed_in_perfetto(tmp_path):
     assert Counter(slices) == Counter(
         (str(tid), *span) for tid, spans in enumerate(chosen, 1000) for span in spans
     )
+
+
+def test_an_export_beside_its_source_counts_once_and_keeps_the_launches(tmp_path):
+    path = gpu_run(tmp_path / "a.db")
+    trace = longpole.load(path)
+    for format in "csv", "chrome":
+        out = converted(trace, tmp_path / format, format)
+        both = longpole.load(out, path)
+        assert (calls(both), codes(both)) == (calls(trace), {"duplicate_recording"})
+        assert list(longpole.query([out, path], "SELECT count(*) FROM kernels").rows()) == [(2,)]
+        assert longpole.critical_path(longpole.load(out)).kinds["kernel"] == 200
+
+
+def test_a_clipped_copy_keeps_its_bandwidth(tmp_path):
+    part = longpole.trim(longpole.load(gpu_run(tmp_path / "a.db")), start=70, clip=True)
+    assert [(r.bytes, r.bytes_per_second) for r in longpole.summary(part).copies] == [(100, 1e10)]
+
+
+def test_a_range_across_awaits_is_one_range_everywhere(tmp_path):
+    source = """
+        import asyncio, longpole
+        async def main():
+            with longpole.region("held"):
+                await asyncio.sleep(0.01)
+        asyncio.run(main())
+        """
+    out = converted(record(tmp_path, source).trace, tmp_path, "rocpd", "pftrace")
+    assert sql(
+        out / "out_results.db", "SELECT count(*) FROM regions WHERE category GLOB 'MARKER*'"
+    ) == [(1,)]
+    assert perfetto(
+        out / "out_results.pftrace", "SELECT count(*) FROM slice WHERE name = 'held'"
+    ) == [[(1,)]]
+
+
+def test_several_tables_on_stdout_can_be_told_apart(tmp_path):
+    command = "summary", gpu_run(tmp_path / "a.db"), "-d", "stdout", "--percentiles", "-f"
+    assert json.loads(cli(*command, "json").stdout)["kernels_summary"][0]["P99 (nsec)"] == 200
+    assert "# peak_memory.csv\n" in cli(*command, "csv").stdout

@@ -21,7 +21,7 @@ def cli(*arguments, env=None, **options):
     command = [*LONGPOLE, *map(str, arguments)]
     environment = os.environ | {"COLUMNS": "160"} | (env or {})
     return subprocess.run(
-        command, capture_output=True, text=True, env=environment, timeout=200, **options
+        command, capture_output=True, text=True, env=environment, timeout=120, **options
     )
 
 
@@ -65,13 +65,17 @@ def record_command(folder, *command, flags=(), status=0, **options):
     return Recording(output, done.returncode, done.stdout, done.stderr)
 
 
-def compiled(folder, source, *flags, name="program.c"):
-    compiler = shutil.which("c++" if name.endswith(".cpp") else "cc") or pytest.skip("no compiler")
+def compiled(folder, source, *flags, name="program.c", compiler=None):
+    compiler = tool(compiler or ("c++" if name.endswith(".cpp") else "cc"))
     program = (folder / name).with_suffix("")
     subprocess.run(
         [compiler, script(folder, source, name), "-pthread", *flags, "-o", program], check=True
     )
     return program
+
+
+def tool(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not installed")
 
 
 def record(folder, source, python=sys.executable, **options):

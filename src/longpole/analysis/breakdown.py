@@ -12,10 +12,11 @@ from longpole.analysis import idle, steps
 from longpole.analysis.dependencies.runtime import Runtime
 from longpole.analysis.health import health
 from longpole.analysis.names import is_communication, matching
+from longpole.analysis.ranks.stragglers import RankTime, Straggler, rank_times
 from longpole.analysis.timeline import Timeline
 from longpole.model.columns import I64, NULL, Bool, group_rows, max_by, pick, rows_by_group, sum_by
 from longpole.model.events import Kind
-from longpole.model.trace import Notice, Trace
+from longpole.model.trace import HostClock, Notice, Trace
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,9 @@ class Step:
 class Breakdown:
     devices: list[DeviceTime]
     steps: list[Step]
+    ranks: list[RankTime]
+    straggler: Straggler | None
+    clocks: list[HostClock]
     warnings: list[Notice]
 
 
@@ -76,9 +80,13 @@ def breakdown(trace: Trace, *, marker: str | None = None, comm: Iterable[str] = 
     devices = [
         _Device(runtime, timeline, work, is_comm) for work in rows_by_group(device, len(firsts))
     ]
+    ranks, straggler = rank_times(trace, timeline)
     return Breakdown(
         devices=[device.between(device.start, device.end) for device in devices],
         steps=_steps(trace, steps.find_steps(trace, marker), devices),
+        ranks=ranks,
+        straggler=straggler,
+        clocks=trace.clocks,
         warnings=health(trace),
     )
 

@@ -9,6 +9,7 @@ import numpy as np
 from longpole.analysis.dependencies import rules
 from longpole.analysis.dependencies.lifetimes import has_recorded_waits, parent_processes
 from longpole.analysis.graph import Evidence
+from longpole.analysis.ranks.waits import communication
 from longpole.analysis.route import Route
 from longpole.analysis.timeline import Delay
 from longpole.model.columns import pick, run_starts
@@ -23,6 +24,8 @@ _RECORD_SYNCS = {
     "rocpd": "To record calls with their handles, use rocprofv3 --runtime-trace from the start.",
 }
 _RECORD_LAUNCHES = "To record every launch, synchronise before the profiler starts."
+_MATCHED_BY_ORDER = "Collectives are matched across ranks by their order."
+_SEEN_WAITING = "Where MPI leaves it open whether a call waits for another rank, they decide."
 _RECORD_THREADS = "Only `longpole run` records which thread waits for which."
 
 
@@ -38,7 +41,9 @@ def _inferred(trace: Trace, route: Route, total: int) -> Iterator[Notice]:
         return
     on_device = trace.track_is_device[guessed.track]
     unlaunched = on_device & (pick(trace.spans.launch, guessed.span) < 0)
-    format = trace.processes[trace.track_process[guessed.track[0]]].format
+    format = trace.processes[trace.track_process[guessed.track[0]]].format.partition("+")[0]
+    # What is guessed in a trace of several ranks is mostly which collectives belong together.
+    parts = communication(trace).parts
     times = {
         _RECORD_THREADS: guessed.duration[~on_device].sum(),
         _RECORD_LAUNCHES: guessed.duration[unlaunched].sum(),
@@ -47,6 +52,10 @@ def _inferred(trace: Trace, route: Route, total: int) -> Iterator[Notice]:
         ].sum(),
     }
     remedies = " ".join(text for text, time in times.items() if time > _LARGE * max(times.values()))
+    if (parts.guessed >= 0).any():
+        remedies = _MATCHED_BY_ORDER
+    elif len(parts):
+        remedies = _SEEN_WAITING
     amount = share(guessed.duration.sum(), total)
     yield Notice("inferred_path", f"{amount} of the path is inferred from the times. {remedies}")
 
@@ -56,8 +65,9 @@ def _late_start(trace: Trace, route: Route, total: int) -> Iterator[Notice]:
     if late > _WORTH_SAYING * total:
         yield Notice(
             "late_start",
-            f"Launched work waited {duration(late)} on a device that looks free. It was probably "
-            "busy with work that the trace lacks: an earlier step's, or another process's.",
+            f"Launched work waited {duration(late)} on a device that looks free. The runtime may "
+            "have been compiling it, or the device busy with work that the trace lacks: an earlier "
+            "step's, or another process's.",
         )
 
 
@@ -95,7 +105,10 @@ def _unlinked(trace: Trace, route: Route, total: int) -> Iterator[Notice]:
         np.arange(len(is_linked)),
         trace.track_process[trace.spans.track[run_starts(trace.spans.track)]],
     )
-    if (tops := np.count_nonzero(is_active & ~is_linked)) > 1:
+    needs = communication(trace).needs
+    talks = np.isin(np.arange(len(is_linked)), trace.process_of(np.append(needs.span, needs.other)))
+    is_top = is_active & ~is_linked
+    if (tops := np.count_nonzero(is_top & ~talks) + (is_top & talks).any()) > 1:
         yield Notice(
             "unlinked_processes",
             f"Nothing in the trace links its {tops:,} processes, so this is the path of the one "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from longpole.analysis.statistics import Figures, figures
 from longpole.analysis.summary import Calls
@@ -12,7 +12,7 @@ from longpole.model import domains
 from longpole.model.columns import per_distinct
 from longpole.model.events import Kind, Label
 from longpole.model.sheet import Sheet
-from longpole.model.trace import Trace
+from longpole.model.trace import Notice, Trace
 
 _STATISTICS = [
     "Name",
@@ -34,6 +34,7 @@ _SUMMARY = [
     "MAX (nsec)",
     "STD_DEV",
 ]
+_PERCENTILES = {f"{name}_ns": f"{name.upper()} (nsec)" for name in ("median", "p90", "p95", "p99")}
 _NOT_OF_REGIONS = (
     "kernels",
     "memory_copies",
@@ -62,7 +63,15 @@ def statistics_tables(trace: Trace, calls: Calls) -> dict[str, Sheet]:
 
 
 def summary_tables(
-    trace: Trace, calls: Calls, *, by_rank: bool, domain_summary: bool, categories: Sequence[str]
+    trace: Trace,
+    calls: Calls,
+    *,
+    by_rank: bool,
+    domain_summary: bool,
+    categories: Sequence[str],
+    percentiles: bool,
+    order: str,
+    warnings: list[Notice],
 ) -> dict[str, Sheet]:
     """The tables of `rocpd summary`."""
 
@@ -70,40 +79,47 @@ def summary_tables(
         table = domains.domain_of(label).table
         is_allocation = label.kind is Kind.MEMORY and label.name.isupper()
         name = domains.allocation_type_and_level(label.name)[0] if is_allocation else label.name
-        return (table, name) if _is_wanted(table, categories) else None
+        return (
+            (table, name) if not categories or any(_is_of(label, c) for c in categories) else None
+        )
 
     def by_domain(label: Label) -> tuple[str, str] | None:
         return (place := by_name(label)) and ("domain", place[0])
 
+    if unknown := [
+        c for c in categories if len(calls) and not any(_is_of(x, c) for x in trace.labels)
+    ]:
+        there = sorted({domains.domain_of(label).table.upper() for label in trace.labels})
+        message = f"no table is of the category {unknown[0]}. Choose from {' '.join(there)}."
+        if len(unknown) == len(categories):
+            raise Error(message)
+        warnings.append(Notice("unknown_category", f"N{message[1:]}"))
+    more = _PERCENTILES if percentiles else {}
     ending = "_summary_by_rank" if by_rank else "_summary"
     rows: dict[str, list[tuple[object, ...]]] = defaultdict(list)
     for place in [by_name, by_domain] if domain_summary else [by_name]:
         for (table, process), named in _tabulate(trace, calls, place, by_rank).items():
             owner = _owner(trace, process, by_rank) if by_rank else {}
-            rows[table + ending] += [(*owner.values(), *row) for row in _rows(named, None)]
-    if categories and len(calls) and not rows:
-        there = sorted({domains.domain_of(label).table.upper() for label in trace.labels})
-        raise Error(
-            f"no table is of the categories {' '.join(categories)}. Choose from {' '.join(there)}."
-        )
+            rows[table + ending] += [
+                (*owner.values(), *row) for row in _rows(named, None, more, order)
+            ]
     leading = list(_owner(trace, 0, by_rank)) if by_rank and rows else []
     files = [
         _owner(trace, i, by_rank) | {"Filename": p.source} for i, p in enumerate(trace.processes)
     ]
     return {
-        table: Sheet.from_rows(leading + _SUMMARY, listed) for table, listed in rows.items()
+        table: Sheet.from_rows([*leading, *_SUMMARY, *more.values()], listed)
+        for table, listed in rows.items()
     } | {
         "files": Sheet.from_rows(list(files[0]) if files else [], [list(f.values()) for f in files])
     }
 
 
-def _is_wanted(table: str, categories: Sequence[str]) -> bool:
-    prefixes = tuple(category.lower() for category in categories)
-    return (
-        not prefixes
-        or table.startswith(prefixes)
-        or ("none" in prefixes and table in _NOT_OF_REGIONS)
-    )
+def _is_of(label: Label, category: str) -> bool:
+    domain, prefix = domains.domain_of(label), category.lower()
+    if prefix == "none":
+        return domain.table in _NOT_OF_REGIONS
+    return domain.table.startswith(prefix) or domain.name.lower().startswith(prefix)
 
 
 def _owner(trace: Trace, index: int, with_rank: bool) -> dict[str, object]:
@@ -133,7 +149,12 @@ def _tabulate(
     )
 
 
-def _rows(named: dict[str, Figures], lone_deviation: float | None) -> list[tuple[object, ...]]:
+def _rows(
+    named: dict[str, Figures],
+    lone_deviation: float | None,
+    more: Iterable[str] = (),
+    order: str = "total_ns",
+) -> list[tuple[object, ...]]:
     whole = sum(f.total_ns for f in named.values())
     return [
         (
@@ -145,6 +166,7 @@ def _rows(named: dict[str, Figures], lone_deviation: float | None) -> list[tuple
             f.min_ns,
             f.max_ns,
             f.stddev_ns if f.calls > 1 else lone_deviation,
+            *(getattr(f, field) for field in more),
         )
-        for name, f in sorted(named.items(), key=lambda item: (-item[1].total_ns, item[0]))
+        for name, f in sorted(named.items(), key=lambda item: (-getattr(item[1], order), item[0]))
     ]

@@ -54,8 +54,16 @@ class Nodes(Table):
     label: I64
     runs_on: I32
     """The track whose work fills the chain edge, if it is not the node's own."""
+    is_chained: Bool
+    """If not, it only joins edges, and its track never waits for it."""
 
-    defaults: ClassVar[dict[str, int]] = {"waits": 0, "delay": 0, "label": WORK, "runs_on": -1}
+    defaults: ClassVar[dict[str, int]] = {
+        "waits": 0,
+        "delay": 0,
+        "label": WORK,
+        "runs_on": -1,
+        "is_chained": 1,
+    }
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +166,7 @@ class GraphBuilder:
         return Graph(nodes.track[order], nodes.time[order], edges, binding, int(rank[end]))
 
     def _chain_edges(self, nodes: Nodes) -> Edges:
-        order = np.lexsort((nodes.order, nodes.time, nodes.track))
+        order = _along_tracks(nodes)
         follows = np.flatnonzero(~run_starts(nodes.track[order]))
         source, target = order[follows - 1], order[follows]
         to = nodes.take(target)
@@ -187,6 +195,11 @@ class GraphBuilder:
         )
 
 
+def _along_tracks(nodes: Nodes) -> I64:
+    order = np.lexsort((nodes.order, nodes.time, nodes.track))
+    return order[nodes.is_chained[order]]
+
+
 def _topological_rank(nodes: Nodes, edges: Edges) -> I64:
     """Order by time, and nodes of one time by their depth along the edges that take no time.
 
@@ -194,7 +207,7 @@ def _topological_rank(nodes: Nodes, edges: Edges) -> I64:
     caller drops the crossing edges that the final order contradicts. Chain edges always hold.
     """
     ties = edges.take(nodes.time[edges.source] == nodes.time[edges.target])
-    order = np.lexsort((nodes.order, nodes.time, nodes.track))
+    order = _along_tracks(nodes)
     run = np.cumsum(run_starts(nodes.track[order], nodes.time[order]))
     tied = np.zeros(len(nodes), bool)
     tied[ties.source] = tied[ties.target] = True

@@ -9,6 +9,7 @@ import numpy as np
 from longpole.analysis.dependencies.rules import Role
 from longpole.analysis.dependencies.runtime import TOLERANCE_NS, Runtime, skew_notice
 from longpole.analysis.names import is_communication, shortened
+from longpole.analysis.ranks.waits import communication
 from longpole.analysis.recording_health import recording_notices
 from longpole.analysis.statistics import medians
 from longpole.model.events import SEVERED, UNFINISHED, Kind
@@ -37,7 +38,7 @@ def health(trace: Trace) -> list[Notice]:
     runtime = Runtime(trace)
     checks = _incomplete, _unfinished, _missing_work, _missing_launches, _skew, _suspects, _overlaps
     found = [notice for check in checks for notice in check(runtime)]
-    return trace.warnings + found + recording_notices(trace)
+    return trace.warnings + found + communication(trace).warnings + recording_notices(trace)
 
 
 def _incomplete(runtime: Runtime) -> Iterator[Notice]:

@@ -7,7 +7,7 @@ import longpole
 from longpole.cli import common
 
 if TYPE_CHECKING:
-    from longpole.analysis.breakdown import DeviceTime, Step
+    from longpole.analysis.breakdown import Breakdown, DeviceTime, Step
     from longpole.cli.screen import Screen
 
 _CAUSES = {
@@ -47,6 +47,8 @@ def main(options: argparse.Namespace) -> int:
         return 0
     screen = Screen(options.top)
     screen.warn(result.warnings)
+    if result.ranks:
+        _show_ranks(screen, result)
     if result.devices:
         _show_devices(screen, result.devices)
     else:
@@ -59,6 +61,53 @@ def main(options: argparse.Namespace) -> int:
     else:
         screen.say("Steps: none marked. --marker NAME takes any ranges for steps.")
     return 0
+
+
+def _show_ranks(screen: Screen, result: Breakdown) -> None:
+    from longpole.analysis.names import shortened
+    from longpole.cli.screen import Name
+    from longpole.model.units import duration
+
+    if late := result.straggler:
+        last = f"It came last to {late.times_last:,} of {late.collectives:,} collectives. " * bool(
+            late.collectives
+        )
+        doing = shortened(late.doing) + (f" in {shortened(late.caller)}" if late.caller else "")
+        screen.say(
+            f"The straggler is {late.name}. {last}The others waited {duration(late.caused_wait_ns)} "
+            f"for it in all, while it was mostly in {doing} ({duration(late.doing_ns)}).",
+            "bold",
+        )
+    else:
+        screen.say("No one rank keeps the others waiting.", "bold")
+    # A cut must not hide the ranks that matter most.
+    worst = {id(r) for r in screen.first(sorted(result.ranks, key=lambda r: -r.caused_wait_ns))}
+    screen.table(
+        [
+            "process",
+            ">transfer",
+            ">late sender",
+            ">late receiver",
+            ">at collectives",
+            ">came last",
+            ">made others wait",
+        ],
+        (
+            [
+                Name(r.name),
+                *map(
+                    duration,
+                    [r.transfer_ns, r.late_sender_ns, r.late_receiver_ns, r.collective_wait_ns],
+                ),
+                f"{r.times_last:,} of {r.collectives:,}",
+                duration(r.caused_wait_ns),
+            ]
+            for r in result.ranks
+            if id(r) in worst
+        ),
+        of=len(result.ranks),
+    )
+    screen.say()
 
 
 def _parts(device: DeviceTime) -> list[str]:

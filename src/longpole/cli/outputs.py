@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import sys
 from collections.abc import Sequence
@@ -90,12 +91,18 @@ def refuse(parser: argparse.ArgumentParser, flags: Sequence[str], why: str) -> N
 
 def write_sheets(sheets: dict[str, Sheet], formats: Sequence[str], out: Destination) -> None:
     """Each under its ending. An empty one gets no file, as in rocpd."""
-    from longpole.formats.sheets import TEXT_FORMATS
+    from longpole.formats.sheets import TEXT_FORMATS, records
 
-    for format in dict.fromkeys(formats):
+    for format in (format for format in dict.fromkeys(formats) if format != "console"):
+        if format == "json" and out.console and len(sheets) > 1:
+            with out.file("") as path:
+                path.write_text(
+                    json.dumps({end[1:]: records(s) for end, s in sheets.items()}, indent=2) + "\n"
+                )
+            continue
         for ending, sheet in sheets.items():
-            if format != "console" and len(sheet):
-                with out.file(f"{ending}.{format}") as path:
+            if len(sheet):
+                with out.file(f"{ending}.{format}", is_one_of_several=len(sheets) > 1) as path:
                     TEXT_FORMATS[format](sheet, path)
 
 

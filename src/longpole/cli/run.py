@@ -1,14 +1,20 @@
 from __future__ import annotations
 
 import argparse
+import os
 import shlex
 import sys
 from pathlib import Path
 
+import longpole
 from longpole.cli import complain, run_flags
 from longpole.errors import Error
 from longpole.formats import placeholders
+from longpole.recorder.job import Job
 from longpole.recorder.launcher import Run, launch
+
+_MOST_RANKS_SHOWN = 32
+"""Beyond this, reading them all would keep a whole allocation waiting for one core."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,10 +37,14 @@ def main(options: argparse.Namespace) -> int:
     if not command:
         raise Error("no program to run. Name one: longpole run -- python your_script.py")
     output = options.output and Path(placeholders.expand(options.output, command))
-    run = launch(command, output, run_flags.settings(options), options.force)
+    settings, probes = run_flags.settings(options), run_flags.probes(options)
+    job = Job.of(output, os.environ)
+    run = launch(
+        command, job.own_folder(options.force) if job else output, settings, probes, options.force
+    )
     # The status is the program's even if its recording fails: scripts act on it.
     try:
-        _finish(run)
+        _finish(run, job)
     except Error as error:
         complain(error)
     except KeyboardInterrupt:
@@ -46,23 +56,30 @@ def main(options: argparse.Namespace) -> int:
     return run.outcome.shell_status
 
 
-def _finish(run: Run) -> None:
+def _finish(run: Run, job: Job | None) -> None:
     from longpole.analysis.path import critical_path
     from longpole.cli.path_text import show_path
     from longpole.cli.screen import Screen
     from longpole.model.units import count, duration
     from longpole.recorder.finish import finish
 
-    trace = finish(run)
+    trace, folder = finish(run), job.folder if job else run.folder
     screen = Screen(top=8, file=sys.stderr)
+    if job:
+        if not job.list_if_last():
+            return
+        if job.size > _MOST_RANKS_SHOWN:
+            screen.say(f"longpole: recorded {job.size:,} ranks in {folder}")
+            return
+        trace = longpole.load(folder)
     processes = count(len(trace.processes), "process", "processes")
     screen.say()
-    screen.say(
-        f"longpole: recorded {count(len(trace.spans), 'span')} of {processes} in {run.folder}"
-    )
+    screen.say(f"longpole: recorded {count(len(trace.spans), 'span')} of {processes} in {folder}")
     overhead = sum(process.overhead_ns for process in trace.processes)
     screen.say(f"Recording added about {duration(overhead)} to their run time.")
     screen.say()
     show_path(screen, critical_path(trace))
     screen.say()
-    screen.command(f"Next: longpole whatif {shlex.quote(str(run.folder))}")
+    screen.command(f"Next: longpole whatif {shlex.quote(str(folder))}")
+    if len({process.rank for process in trace.processes} - {None}) > 1:
+        screen.command(f"      longpole breakdown {shlex.quote(str(folder))}")

@@ -5,11 +5,31 @@ from __future__ import annotations
 import argparse
 import os
 import re
+import shlex
+from typing import Any
 
 from longpole.cli.common import number_range
+from longpole.errors import Error
 from longpole.formats.logs.control import TABLES, Settings
+from longpole.recorder.environment import RUNTIMES, Probes
 
 _SECONDS = {"hour": 3600, "min": 60, "sec": 1, "msec": 1e-3, "usec": 1e-6, "nsec": 1e-9}
+_TRACED = (
+    "hip hip-runtime hip-compiler hsa hsa-core hsa-amd marker kernel memory-copy memory-allocation "
+    "scratch-memory rccl kokkos rocdecode rocjpeg"
+)
+_PASSED_ON: list[tuple[list[str], int | str]] = [
+    (["-r", "--runtime-trace"], 0),
+    (["-s", "--sys-trace"], 0),
+    *(([f"--{what}-trace"], 0) for what in _TRACED.split()),
+    (["--pmc"], "+"),
+    (["-E", "--extra-counters"], 1),
+    (["--kernel-include-regex"], 1),
+    (["--kernel-exclude-regex"], 1),
+    (["--kernel-iteration-range"], "+"),
+    (["--pc-sampling-beta-enabled"], 0),
+    *(([f"--pc-sampling-{what}"], 1) for what in ("method", "unit", "interval")),
+]
 _SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?)\s*(?:([KMGT])(i)?)?B?", re.IGNORECASE)
 
 
@@ -42,6 +62,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SIZE",
         help="stop recording when the package would be about this large (default: 2GB)",
     )
+
+    what.add_argument(
+        "--runtimes",
+        type=_runtimes,
+        default=RUNTIMES,
+        metavar="LIST",
+        help="which to record, or none (default: mpi,opencl,openmp)",
+    )
+    what.add_argument(
+        "--swap-libgomp",
+        action="store_true",
+        help="run GCC's OpenMP on LLVM's libomp, whose waits can be seen",
+    )
+    _add_gpu_arguments(parser.add_argument_group("AMD GPUs"))
 
     when = parser.add_argument_group("when to record")
     when.add_argument(
@@ -85,6 +119,59 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="LIST",
         help="whose frequency to sample: all, none, or like 0,5-8 (default: the first 8 allowed)",
     )
+
+
+def _add_gpu_arguments(gpu: argparse._ActionsContainer) -> None:
+    gpu.add_argument(
+        "--gpu",
+        action="store_true",
+        help="run under rocprofv3 and join its records to ours. Its flags for tracing, such as "
+        "--hsa-trace, and for counters are passed on (default: --runtime-trace)",
+    )
+    gpu.add_argument(
+        "--rocprofv3",
+        type=shlex.split,
+        action="extend",
+        dest="passed_on",
+        default=[],
+        metavar="'FLAGS'",
+        help="any other flags for it, as in --rocprofv3='--kernel-rename'",
+    )
+
+    class PassOn(argparse.Action):
+        def __call__(
+            self, _: Any, options: argparse.Namespace, values: Any, flag: str | None = None
+        ) -> None:
+            options.passed_on = [*options.passed_on, self.option_strings[-1], *values]
+
+    for flags, count in _PASSED_ON:
+        gpu.add_argument(
+            *flags, nargs=count, action=PassOn, dest="passed_on", help=argparse.SUPPRESS
+        )
+
+
+def probes(options: argparse.Namespace) -> Probes:
+    if options.passed_on and not options.gpu:
+        raise Error(f"{options.passed_on[0]} is a flag of rocprofv3. Add --gpu.")
+    flags = list(options.passed_on)
+    if options.collection_period:
+        periods = (
+            f"{delay:g}:{length:g}:{repeat}" for delay, length, repeat in options.collection_period
+        )
+        flags += [
+            "--collection-period",
+            *periods,
+            "--collection-period-unit",
+            options.collection_period_unit,
+        ]
+    return Probes(options.runtimes, options.swap_libgomp, flags if options.gpu else None)
+
+
+def _runtimes(text: str) -> list[str]:
+    chosen = [] if text == "none" else text.split(",")
+    if set(chosen) - set(RUNTIMES):
+        raise argparse.ArgumentTypeError(f"choose from {','.join(RUNTIMES)}, or none.")
+    return chosen
 
 
 def settings(options: argparse.Namespace) -> Settings:

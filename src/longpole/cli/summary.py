@@ -1,10 +1,12 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import longpole
 from longpole.cli import common, outputs
+from longpole.errors import Error
 
 if TYPE_CHECKING:
     from longpole.analysis.metrics import MetricRow
@@ -77,6 +79,10 @@ def _give_amd_tables(trace: Trace, result: Summary, options: argparse.Namespace)
     from longpole.export.databases import Written
     from longpole.formats.destination import Destination
     from longpole.formats.sheets import records
+    from longpole.model.sheet import Sheet
+
+    if options.sort == "self":
+        raise Error("AMD's tables have no self time to sort by. Leave out --sort self.")
 
     tables = summary_tables(
         trace,
@@ -84,7 +90,19 @@ def _give_amd_tables(trace: Trace, result: Summary, options: argparse.Namespace)
         by_rank=options.summary_by_rank,
         domain_summary=options.domain_summary,
         categories=options.region_categories,
+        percentiles=options.percentiles,
+        order="calls" if options.sort == "calls" else "total_ns",
+        warnings=result.warnings,
     )
+    transfers: dict[str, Sequence[object]] = {
+        "copy_bandwidth": result.copies,
+        "peak_memory": result.memory,
+    }
+    for name, rows in transfers.items():
+        if rows and not options.region_categories:
+            tables[name] = Sheet.from_rows(
+                list(vars(rows[0])), [list(vars(row).values()) for row in rows]
+            )
     out = Destination(options.output_path, options.output_file, trace.files)
     outputs.write_sheets(
         {f"_{name}": sheet for name, sheet in tables.items()}, options.formats, out

@@ -13,7 +13,7 @@ from longpole.analysis.health import health
 from longpole.analysis.path import critical_path
 from longpole.analysis.summary import calls_of
 from longpole.errors import Error, optional_module
-from longpole.export.databases import Written, as_databases
+from longpole.export.databases import Written, as_databases, losses_in_rewriting
 from longpole.export.sheets import all_tables
 from longpole.formats import folded, otf2_archive, sheets
 from longpole.formats.chrome import writer as chrome
@@ -86,7 +86,7 @@ def _csv(job: _Job) -> None:
     statistics = statistics_tables(job.trace, calls_of(job.trace))
     for name, sheet in (tables | statistics).items():
         if len(sheet):
-            with job.out.file(f"_{name}.csv") as path:
+            with job.out.file(f"_{name}.csv", is_one_of_several=True) as path:
                 sheets.write_csv(sheet, path, STATISTICS_NUMBERS if name in statistics else None)
     job.warnings += [
         Notice(
@@ -152,6 +152,7 @@ def _otf2(job: _Job) -> None:
 
 def _rocpd(job: _Job) -> None:
     path = job.out.path("_results.db")
+    job.warnings += losses_in_rewriting(job.trace)
     if len(job.trace.processes) == 1:
         write_recording(job.trace, path)
     else:

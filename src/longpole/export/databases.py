@@ -43,13 +43,26 @@ class Databases:
         return self.given + self.converted
 
 
+def losses_in_rewriting(trace: Trace) -> list[Notice]:
+    unread = ", ".join(
+        dict.fromkeys(name for process in trace.processes for name in process.unread)
+    )
+    message = (
+        f"Left out, as longpole does not know them: {unread}. Only whole rocpd inputs keep them."
+    )
+    return [Notice("skipped_events", message)] if unread else []
+
+
 @contextmanager
-def as_databases(source: Trace | Inputs) -> Iterator[Databases]:
+def as_databases(source: Trace | Inputs, keep_files: bool = False) -> Iterator[Databases]:
+    """A mix of formats is read as one trace, for its clocks and repeats, unless files are to be kept."""
     given, warnings, trace = [], [], source if isinstance(source, Trace) else None
     if isinstance(source, Inputs):
-        given, warnings = [p for p, f in source.files.items() if f is ROCPD], list(source.warnings)
-        others = {path: format for path, format in source.files.items() if format is not ROCPD}
-        trace = Inputs(others, []).read() if others else None
+        given = [path for path, format in source.files.items() if format is ROCPD]
+        given = given if keep_files or len(given) == len(source.files) else []
+        others = {path: format for path, format in source.files.items() if path not in given}
+        warnings, trace = list(source.warnings), Inputs(others, []).read() if others else None
+    warnings += losses_in_rewriting(trace) if trace else []
     if not given and not (trace and trace.processes):
         raise Error(
             "the trace holds no events, so there is nothing to put in a database. Record again."

@@ -26,8 +26,8 @@ Mode = Literal["list", "copy", "move"]
 def make_package(source: Trace | Inputs, name: str | None, mode: Mode) -> Written:
     """Originals go only once the index is on disk. Those in other formats always stay."""
     folder = _folder(name, mode)
-    _check_index(folder / package.INDEX, list(source.files))
-    with as_databases(source) as found:
+    with as_databases(source, keep_files=True) as found:
+        _check_index(folder / package.INDEX, found.given)
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
@@ -61,7 +61,7 @@ def _check_index(index: Path, inputs: list[Path]) -> None:
         ) from None
     if {path.resolve() for path in listed} - {path.resolve() for path in inputs}:
         raise Error(
-            f"{index} lists other databases. Name it as an input too, or choose another folder."
+            f"{index} lists other databases. Name it as an input, whole, or choose another folder."
         )
 
 

@@ -7,17 +7,19 @@ import operator
 import os
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from longpole.errors import Error
+from longpole.formats.guids import unique_guid
 from longpole.formats.records import Records, add_arguments
 from longpole.formats.rocpd.schema import xyz
 from longpole.formats.rocpd.writer import write_recording
 from longpole.model import domains
-from longpole.model.builder import Builder
+from longpole.model.builder import MAX_TIME, Builder
 from longpole.model.columns import I64, NULL, locate, pick, signed
 from longpole.model.events import COORDINATES, DETACHED, MARKER, CounterValues, Origins
 from longpole.model.system import (
@@ -60,7 +62,13 @@ class Writer:
         pid = os.getpid() if pid is None else _integer(pid)
         host = Host(hostname or os.uname().nodename)
         self._process = Process(
-            pid, str(path), "rocpd", host, rank=rank, command=command, clock=Clock.BOOT
+            pid,
+            str(path),
+            "rocpd",
+            host,
+            rank=rank,
+            command=command and _clean(command),
+            clock=Clock.BOOT,
         )
         self._builder = Builder()
         self._records = Records(self._builder, self._process)
@@ -81,13 +89,13 @@ class Writer:
             self.close()
 
     def thread(self, tid: int, name: str) -> None:
-        self._builder.thread(self._records.index, _integer(tid), name)
+        self._builder.thread(self._records.index, _integer(tid), _clean(name))
 
     def queue(self, id: int, name: str) -> None:
-        self._process.queues[_integer(id)] = Queue(_integer(id), name)
+        self._process.queues[_integer(id)] = Queue(_integer(id), _clean(name))
 
     def stream(self, id: int, name: str) -> None:
-        self._process.streams[_integer(id)] = Queue(_integer(id), name)
+        self._process.streams[_integer(id)] = Queue(_integer(id), _clean(name))
 
     def agent(self, type: str = "GPU", **columns: Any) -> int:
         """Keywords here and below are the columns of rocpd's table."""
@@ -141,7 +149,9 @@ class Writer:
         span = self._call(
             name, category, start, end, tid, flags=0, correlation=len(self._kinds) + 1
         )
-        self._arguments += [(span, type(v).__name__, key, v) for key, v in (args or {}).items()]
+        self._arguments += [
+            (span, type(v).__name__, _clean(key), _clean(str(v))) for key, v in (args or {}).items()
+        ]
         return span
 
     def marker(
@@ -176,6 +186,10 @@ class Writer:
         region: str | None = None,
     ) -> int:
         """`region` is its name under kernel rename. A second dispatch with one id is dropped."""
+        if len(grid) != 3 or len(workgroup) != 3:
+            raise Error(
+                f"{grid} and {workgroup} are not both in x, y and z. Give 1 for an unused axis."
+            )
         if dispatch_id in self._dispatches:
             return self._dispatches[dispatch_id]
         span = self._add(
@@ -317,9 +331,9 @@ class Writer:
         """A metric of the process, or of an agent, at one time."""
         series = Series(
             self._records.index,
-            name,
-            units,
-            name,
+            _clean(name),
+            _clean(units),
+            _clean(name),
             agent=None if agent is None else self._agent(agent),
         )
         self._samples[series].append((_integer(time), float(value)))
@@ -343,7 +357,7 @@ class Writer:
             builder.add_series(series, *zip(*points, strict=True))
         trace = builder.build()
         self._process.start, self._process.end = trace.start_ns, trace.end_ns
-        write_recording(trace, self._path)
+        write_recording(trace, self._path, unique_guid(None, (), trace.start_ns, os.urandom(16)))
 
     def _add_rows(self) -> I64:
         """Return the builder's number for each of ours."""
@@ -377,6 +391,11 @@ class Writer:
     def _add(self, kind: str, start: int, end: int, **columns: int | None) -> int:
         if not self._is_open:
             raise Error(f"{self._path} is closed. Add records before close().")
+        if (
+            not all(abs(_integer(time)) < MAX_TIME for time in (start, end))
+            or max(start, end) > MAX_TIME
+        ):
+            raise Error(f"a record from {start} to {end} is out of range. Times are nanoseconds.")
         if end < start:
             raise Error(f"a record ends at {end}, before it starts at {start}. Swap the two.")
         given = {"start": start, "end": end, **columns}
@@ -393,13 +412,15 @@ class Writer:
         return _known(self._process.agents, id, "agent").id
 
     def _text(self, text: str) -> int:
-        return self._builder.text(text.encode(errors="replace").decode())
+        return self._builder.text(_clean(text))
 
 
 def _integer(value: int | None) -> int:
     """Past 2**63, a value is stored as the negative number with the same bits."""
     if value is None:
         return NULL
+    if not isinstance(value, int | np.integer):
+        raise Error(f"{value!r} is not an integer. Round it.")
     if not -(2**63) < operator.index(value) < 2**64 or value == 2**63:
         raise Error(
             f"{value} cannot be stored. Values have 64 bits, and 2**63 itself stands for none."
@@ -407,10 +428,18 @@ def _integer(value: int | None) -> int:
     return signed(operator.index(value))
 
 
-def _described(cls: type[T], id: int, **columns: Any) -> T:
+def _clean(text: object) -> str:
+    if not isinstance(text, str):
+        raise Error(f"{text!r} is not text. Give a str.")
+    return text.encode(errors="replace").decode()
+
+
+def _described(cls: type[T], id: int, /, **columns: Any) -> T:
+    types = {field.name: str(field.type) for field in fields(cls) if field.name != "id"}  # type: ignore[arg-type]
     given = {
-        name: _integer(int(v)) if isinstance(v, int | np.integer) else v
-        for name, v in columns.items()
+        _choice(name, *types): _clean(value) if "str" in types.get(name, "") else _integer(value)
+        for name, value in columns.items()
+        if value is not None
     }
     return cls(**{"id": id} | given)
 

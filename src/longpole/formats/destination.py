@@ -55,7 +55,9 @@ class Destination:
         return path
 
     @contextmanager
-    def file(self, ending: str, is_text: bool = True) -> Iterator[Path]:
+    def file(
+        self, ending: str, is_text: bool = True, is_one_of_several: bool = False
+    ) -> Iterator[Path]:
         """A scratch file, which is delivered once the block has filled it."""
         if not self.console:
             with atomic_output(self.path(ending)) as scratch:
@@ -66,6 +68,7 @@ class Destination:
             raise Error(f"this format is binary, and {self.console} is a terminal. Redirect it.")
         with tempfile.NamedTemporaryFile(prefix="longpole-") as file:
             yield Path(file.name)
+            stream.write(f"# {ending[1:]}\n" * is_one_of_several)
             stream.flush()
             if stream.isatty():
                 stream.writelines(printable(line.decode().rstrip("\n")) + "\n" for line in file)

@@ -84,9 +84,10 @@ class Records:
     Further keywords are `correlation`, `flags`, and the columns of the record's side table.
     """
 
-    def __init__(self, builder: Builder, process: Process) -> None:
-        self.builder, self.process = builder, process
-        self.index = builder.add_process(process)
+    def __init__(self, builder: Builder, process: Process | int) -> None:
+        """Of a new process, or of one that the builder has."""
+        self.index = process if isinstance(process, int) else builder.add_process(process)
+        self.builder, self.process = builder, builder.processes[self.index]
         self._kernel_streams = self._kernel_agents = np.empty(0, np.int64)
 
     def gpus(self, ids: Ints) -> None:

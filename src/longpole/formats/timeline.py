@@ -22,7 +22,7 @@ from longpole.model.columns import (
     rows_by_group,
     run_starts,
 )
-from longpole.model.events import Kind
+from longpole.model.events import FRAGMENT, Kind
 from longpole.model.lanes import Lanes, lanes_of
 from longpole.model.memory import live_memory
 from longpole.model.trace import Trace
@@ -61,6 +61,11 @@ class Timeline:
     def __init__(
         self, trace: Trace, by_queue: bool = False, agent_index: AgentIndex = "relative"
     ) -> None:
+        if (is_fragment := trace.spans.flags & FRAGMENT != 0).any():  # Their ranges stand for them.
+            trace = trace.keep(
+                np.flatnonzero(~is_fragment),
+                *(np.arange(len(t)) for t in (trace.instants, trace.tracks)),
+            )
         self.trace, self._agent_index = trace, agent_index
         self._rows: dict[Row, int] = {}
         self._devices: dict[int, set[int]] = defaultdict(set)

@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from longpole.errors import Error
-from longpole.model import clocks, nesting
+from longpole.model import alignment, clocks, nesting, repeats, twins
 from longpole.model.columns import I32, I64, NULL, Ints, Table, max_by, min_by
 from longpole.model.events import (
     Args,
+    CounterValues,
     Details,
     Instants,
     Kind,
@@ -108,7 +109,16 @@ class Builder:
         track_process = np.array([track.process for track in self.tracks], np.int32)
         is_device = np.array([track.agent is not None for track in self.tracks], bool)
         kind = np.array([label.kind for label in self._labels], np.uint8)
-        spans, instants, samples, offsets = self._on_one_clock(track_process)
+        spans = Spans.concat(self._parts.pop(Spans, []))
+        counted = CounterValues.concat(self._parts[CounterValues])
+        repeated = repeats.find(self.processes, track_process[spans.track], spans, counted)
+        first_times = min_by(track_process[spans.track], spans.start, len(self.processes))
+        pairs = {} if repeated else twins.pair(self.processes, first_times.tolist())
+        for repeat, first in repeated.items():  # So that it brings no clock of its own.
+            self.processes[repeat] = replace(
+                self.processes[first], source=self.processes[repeat].source
+            )
+        instants, samples, offsets = self._to_wall_clock(spans, track_process)
 
         # The sort is stable, so of two spans with equal times the one added first is the outer.
         span_order = np.lexsort((-spans.end, spans.start, spans.track))
@@ -122,8 +132,7 @@ class Builder:
         }
         values = details["counter_values"]
         values.time[:] += (values.time != NULL) * offsets[track_process[spans.track[values.event]]]
-        self._warn_if_disjoint(spans, track_process)
-        return Trace(
+        trace = Trace(
             processes=self.processes,
             tracks=self.tracks,
             labels=list(self._labels),
@@ -137,6 +146,12 @@ class Builder:
             notices=self._notices,
             files=list(files),
         )
+        trace = repeats.drop(trace, repeated) if repeated else trace
+        trace = twins.join(trace, pairs) if pairs else trace
+        host, names = clocks.hosts(trace.processes)
+        trace = alignment.align(trace, np.array(host), names) if len(names) > 1 else trace
+        trace.notices.extend((None, notice) for notice in clocks.disjoint_inputs(_extents(trace)))
+        return trace
 
     def _track(self, track: Track) -> int:
         key = track.process, track.tid, track.agent, track.stream, track.queue
@@ -168,12 +183,10 @@ class Builder:
         self.warn("negative_duration", message, self.tracks[track].process)
         return replace(spans, end=np.maximum(spans.start, spans.end))
 
-    def _on_one_clock(self, track_process: I32) -> tuple[Spans, Instants, Samples, I64]:
-        spans = Spans.concat(self._parts.pop(Spans, []))
+    def _to_wall_clock(self, spans: Spans, track_process: I32) -> tuple[Instants, Samples, I64]:
         instants = Instants.concat(self._parts.pop(Instants, []))
         samples = Samples.concat(self._parts.pop(Samples, []))
-        offsets, notices = clocks.align(self.processes)
-        self._notices += [(None, notice) for notice in notices]
+        offsets = clocks.to_wall_clock(self.processes)
         if any(offsets):
             shift = np.array(offsets)[track_process]
             spans.start[:] += shift[spans.track]
@@ -182,23 +195,23 @@ class Builder:
             samples.time[:] += np.array([offsets[s.process] for s in self._series], np.int64)[
                 samples.series
             ]
-        return spans, instants, samples, np.array(offsets, np.int64)
+        return instants, samples, np.array(offsets, np.int64)
 
-    def _warn_if_disjoint(self, spans: Spans, track_process: I32) -> None:
-        if len({process.source for process in self.processes}) < 2:
-            return
-        owner, count = track_process[spans.track], len(self.processes)
-        starts, ends = min_by(owner, spans.start, count), max_by(owner, spans.end, count)
-        extents: dict[str, tuple[int, int]] = {}
-        for process, first, last in zip(
-            self.processes, starts.tolist(), ends.tolist(), strict=True
-        ):
-            # A lifetime counts too: a shell has no spans of its own, yet joins its children.
-            times = [first, last] if first <= last else []
-            times += [time for time in (process.start, process.end) if time]
-            if times := times + list(extents.get(process.source, ())):
-                extents[process.source] = min(times), max(times)
-        self._notices += [(None, notice) for notice in clocks.disjoint_inputs(extents)]
+
+def _extents(trace: Trace) -> dict[str, tuple[int, int]]:
+    """The first and the last time of each source, if there are several."""
+    extents: dict[str, tuple[int, int]] = {}
+    if len({process.source for process in trace.processes}) < 2:
+        return extents
+    owner, count = trace.track_process[trace.spans.track], len(trace.processes)
+    starts, ends = min_by(owner, trace.spans.start, count), max_by(owner, trace.spans.end, count)
+    for process, first, last in zip(trace.processes, starts.tolist(), ends.tolist(), strict=True):
+        # A lifetime counts too: a shell has no spans of its own, yet joins its children.
+        times = [first, last] if first <= last else []
+        times += [time for time in (process.start, process.end) if time]
+        if times := times + list(extents.get(process.source, ())):
+            extents[process.source] = min(times), max(times)
+    return extents
 
 
 def _intern(table: dict[K, int], key: K) -> int:

@@ -1,4 +1,4 @@
-"""Putting processes that were timed by different clocks on one time axis."""
+"""Putting processes that were timed by different clocks on one time axis, by what their files say."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ def _domain(process: Process) -> tuple[object, ...]:
     return process.clock, process.source
 
 
-def align(processes: list[Process]) -> tuple[list[int], list[Notice]]:
+def to_wall_clock(processes: list[Process]) -> list[int]:
     """Move processes to the wall clock if their clocks differ. Return what to add to their times.
 
     Times from a single clock stay as they were recorded.
     """
     domains = [_domain(process) for process in processes]
     if len(set(domains)) < 2:
-        return [0] * len(processes), []
+        return [0] * len(processes)
     # One offset per domain, so that the processes of a host keep their exact order.
     offsets: dict[tuple[object, ...], int] = {}
     for domain, process in zip(domains, processes, strict=True):
@@ -35,15 +35,17 @@ def align(processes: list[Process]) -> tuple[list[int], list[Notice]]:
             process.clock, process.wall_offset = Clock.WALL, 0
             process.start = None if process.start is None else process.start + offsets[domain]
             process.end = None if process.end is None else process.end + offsets[domain]
-    how = (
-        "They are lined up by wall-clock time, which is only as good as the hosts' time service"
-        if offsets.keys() == set(domains)
-        else "Some have no reference to a common clock and keep their own times"
-    )
-    message = (
-        f"The inputs were timed by {len(set(domains))} clocks. {how}; alignment is unverified."
-    )
-    return [offsets.get(domain, 0) for domain in domains], [Notice("unaligned_clocks", message)]
+    return [offsets.get(domain, 0) for domain in domains]
+
+
+def hosts(processes: list[Process]) -> tuple[list[int], list[str]]:
+    """Number the clocks that still differ, from the lowest rank's. Return each process's, and their names."""
+    names: dict[tuple[object, ...], str] = {}
+    for process in sorted(processes, key=lambda process: (process.rank is None, process.rank or 0)):
+        known_as = process.source if process.rank is None else f"rank {process.rank}"
+        names.setdefault(_domain(process), process.host.hostname or known_as)
+    numbers = {domain: number for number, domain in enumerate(names)}
+    return [numbers[_domain(process)] for process in processes], list(names.values())
 
 
 def disjoint_inputs(extents: dict[str, tuple[int, int]]) -> Iterator[Notice]:

@@ -61,6 +61,7 @@ SEVERED = 16
 PYTHON = "python"
 PYTHON_C = "python_c"
 NATIVE = "native"
+MPI, OPENCL, OPENMP = "mpi", "opencl", "openmp"
 PAUSED = "paused"
 """A span that stands for time in which nothing was recorded."""
 MARKER = "MARKER_CORE_RANGE_API"
@@ -85,6 +86,11 @@ If that is 0, it needed the latest signal of every thread. On a pipe or a socket
 receives have the argument `bytes` instead, and pair up by their place in the stream. An object
 belongs to one process, unless its text starts with a slash: then it is the same for a whole host.
 """
+
+
+AFTER, AWAITS, BLOCKS = "after", "awaits", "blocks"
+"""Arguments of an OpenCL call. The first two name a command that its work, or else the call itself,
+had to wait for: by how much that command's correlation id differs from the call's own."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -126,6 +126,7 @@ class Process:
     host: Host = field(default_factory=Host)
     ppid: int | None = None
     rank: int | None = None
+    world_size: int | None = None
     guid: str | None = None
     command: str | None = None
     environment: dict[str, str] = field(default_factory=dict)
@@ -140,6 +141,8 @@ class Process:
     """An estimate of the time that recording it added, over all of its threads."""
     throttled: dict[Label, str] = field(default_factory=dict)
     """Functions that stopped being traced, each with its module."""
+    unread: list[str] = field(default_factory=list)
+    """Tables and columns of its file that the model has no place for."""
     agents: dict[int, Agent] = field(default_factory=dict)
     queues: dict[int, Queue] = field(default_factory=dict)
     streams: dict[int, Queue] = field(default_factory=dict)
@@ -186,23 +189,3 @@ class Track:
     stream: int = 0
     queue: int | None = None
     """Set where the input does not tell streams apart, so that queues stand in for them."""
-
-
-# From the most telling to the least: a scheduler's number may count only the nodes.
-RANK_VARIABLES = (
-    "RANK",
-    "OMPI_COMM_WORLD_RANK",
-    "PMIX_RANK",
-    "PMI_RANK",
-    "MV2_COMM_WORLD_RANK",
-    "MPI_RANK",
-    "MPI_RANKID",
-    "SLURM_PROCID",
-    "MPI_LOCALRANKID",
-    "PBS_NODENUM",
-)
-
-
-def rank_from(environment: dict[str, str]) -> int | None:
-    values = (environment.get(name, "") for name in RANK_VARIABLES)
-    return next((int(value) for value in values if value.isdecimal() and len(value) < 10), None)

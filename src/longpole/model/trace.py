@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -20,6 +21,7 @@ from longpole.model.columns import (
     Ints,
     expand_ranges,
     locate,
+    locate_rows,
     per_distinct,
     pick,
     rows_by_group,
@@ -69,6 +71,17 @@ class Notice:
     message: str
 
 
+@dataclass(frozen=True)
+class HostClock:
+    """How far a host's clock was ahead of another's when they first communicated. That is corrected."""
+
+    host: str
+    reference: str
+    offset_ns: int
+    uncertainty_ns: int
+    drift_ppm: float
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Trace:
     """Made only by `Builder`, which sets up the order and the links that the tables promise."""
@@ -95,6 +108,7 @@ class Trace:
     """Each with the process that it concerns, or None for all."""
     files: list[Path]
     """What it was read from, and so what no output may replace."""
+    clocks: list[HostClock] = field(default_factory=list)
 
     def __repr__(self) -> str:
         return f"<Trace of {len(self.spans):,} spans on {len(self.tracks):,} tracks>"
@@ -151,6 +165,17 @@ class Trace:
 
     def process_of(self, spans: Ints) -> I32:
         return self.track_process[self.spans.track[spans]]
+
+    def calls_further_on(self, calls: Ints, difference: I64) -> I64:
+        """For each, the call of its process whose correlation id is so much larger, or -1."""
+        spans = self.spans
+        known = np.flatnonzero(np.isin(self.track_process, self.process_of(calls))[spans.track])
+        known = known[(spans.correlation[known] != 0) & ~self.track_is_device[spans.track[known]]]
+        keys = self.process_of(known), spans.correlation[known]
+        return pick(
+            known,
+            locate_rows(keys, (self.process_of(calls), spans.correlation[calls] + difference)),
+        )
 
     def by_process(self) -> Iterator[Trace]:
         """A trace of each process alone. Labels and texts stay shared."""
@@ -217,10 +242,12 @@ class Trace:
 
     def process_name(self, index: int) -> str:
         process = self.processes[index]
-        if process.rank is not None and self._ranks_differ:
+        if process.rank is not None and self._processes_of_rank[process.rank] == 1:
             return f"rank {process.rank}"
         host = f" on {process.host.hostname}" if self._hosts_differ else ""
-        return f"{process.program} {process.pid}{host}"
+        name = f"{process.program} {process.pid}{host}"
+        has_ranks = process.rank is not None and len(self._processes_of_rank) > 1
+        return f"rank {process.rank} ({name})" if has_ranks else name
 
     def track_name(self, index: int) -> str:
         track = self.tracks[index]
@@ -235,9 +262,8 @@ class Trace:
         return name if len(self.processes) == 1 else f"{self.process_name(track.process)}: {name}"
 
     @cached_property
-    def _ranks_differ(self) -> bool:
-        ranks = [process.rank for process in self.processes if process.rank is not None]
-        return len(set(ranks)) == len(ranks)
+    def _processes_of_rank(self) -> Counter[int]:
+        return Counter(process.rank for process in self.processes if process.rank is not None)
 
     @cached_property
     def _hosts_differ(self) -> bool:

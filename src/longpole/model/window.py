@@ -36,9 +36,7 @@ def resolve(
             f"the window ends ({end_marker or end}) no later than it starts "
             f"({start_marker or start}). Swap the two."
         )
-    if (first is not None and first >= trace.end_ns) or (
-        last is not None and last <= trace.start_ns
-    ):
+    if (first is not None and first > trace.end_ns) or (last is not None and last < trace.start_ns):
         raise Error(
             f"the window lies outside the trace, which runs from {trace.start_ns} to "
             f"{trace.end_ns} ns. A bare number is a timestamp; for a time from the start of the "
@@ -127,7 +125,14 @@ def trim(
         samples=trace.samples.take(_between(trace.samples.time, first, last)),
         notices=trace.notices + [(None, notice) for notice in notices],
     )
-    return _without_loose_ends(part, first, last) if clip else part
+    if not clip:
+        return part
+    # What is left of a copy moved only its share of the bytes, or its bandwidth would soar.
+    whole, copied = trace.spans.take(rows[part.copies.event]), part.spans.take(part.copies.event)
+    share = (copied.end - copied.start) / (whole.end - whole.start).clip(min=1)
+    is_cut = ~inside[rows[part.copies.event]] & (part.copies.size > 0)
+    size = np.where(is_cut, (part.copies.size * is_cut * share).astype(np.int64), part.copies.size)
+    return _without_loose_ends(replace(part, copies=replace(part.copies, size=size)), first, last)
 
 
 def _between(times: I64, first: int, last: int) -> I64:

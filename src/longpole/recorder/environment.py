@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from longpole.errors import Error
@@ -25,6 +27,20 @@ _SECRET_FLAG = re.compile(
 _SHORTEST_SECRET = 6  # A shorter value, such as "1" or "true", would match all over a command.
 
 
+RUNTIMES = "mpi", "opencl", "openmp"
+_LOADED_THROUGH = {"opencl": "OPENCL_LAYERS", "openmp": "OMP_TOOL_LIBRARIES"}
+
+
+@dataclass(frozen=True)
+class Probes:
+    """What only a launcher can put into a program."""
+
+    runtimes: Sequence[str] = RUNTIMES
+    swap_libgomp: bool = False
+    rocprofv3: Sequence[str] | None = None
+    """Its flags, if the program is to run under it."""
+
+
 def inherited() -> dict[str, str]:
     """The environment as we were given it. Python adds LC_CTYPE to its own in the C locale."""
     try:
@@ -35,29 +51,44 @@ def inherited() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if had_locale or name != "LC_CTYPE"}
 
 
-def for_target(environment: dict[str, str], logs: Path) -> dict[str, str]:
+def for_target(environment: dict[str, str], logs: Path, probes: Probes) -> dict[str, str]:
     library, boot = built_file("liblongpole-preload.so"), Path(__file__).with_name("boot")
-    roctx = built_file("roctx")
     if ":" in f"{library}{boot}":
         raise Error(f"{library}: a path with a colon cannot be preloaded. Install it elsewhere.")
-    added = {"PYTHONPATH": str(boot), "LD_PRELOAD": str(library), "LD_LIBRARY_PATH": str(roctx)}
+    runtimes = {name: built_file(f"liblongpole-{name}.so") for name in probes.runtimes}
+    preloaded, searched = [library, *filter(None, [runtimes.get("mpi")])], [built_file("roctx")]
     if " " in str(library):  # The loader splits LD_PRELOAD at spaces, but not its search path.
-        added |= {"LD_PRELOAD": library.name, "LD_LIBRARY_PATH": f"{roctx}:{library.parent}"}
+        preloaded, searched = [Path(path.name) for path in preloaded], [*searched, library.parent]
+    first: dict[str, Sequence[object]] = {
+        "PYTHONPATH": [boot],
+        "LD_PRELOAD": [*preloaded, *([_libomp()] if probes.swap_libgomp else [])],
+        "LD_LIBRARY_PATH": searched,
+        # AddressSanitizer otherwise refuses to start unless it is the first library.
+        "ASAN_OPTIONS": ["verify_asan_link_order=0"],
+    }
+    # OpenMP takes only the first tool that it finds, and that should be the user's own.
+    last = {
+        variable: runtimes[name] for name, variable in _LOADED_THROUGH.items() if name in runtimes
+    }
     return (
         {"NVTX_INJECTION64_PATH": str(library)}
         | environment
-        | {name: _join(path, environment.get(name), ":") for name, path in added.items()}
-        | {
-            "LONGPOLE_LOGS": str(logs.resolve()),
-            "LONGPOLE_PROBE": str(built_file("_longpole_probe.abi3.so")),
-            # AddressSanitizer otherwise refuses to start unless it is the first library.
-            "ASAN_OPTIONS": _join("verify_asan_link_order=0", environment.get("ASAN_OPTIONS"), ":"),
-        }
+        | {name: _join(*paths, environment.get(name)) for name, paths in first.items()}
+        | {name: _join(environment.get(name), path) for name, path in last.items()}
+        | {"LONGPOLE_LOGS": str(logs), "LONGPOLE_PROBE": str(built_file("_longpole_probe.abi3.so"))}
     )
 
 
-def _join(ours: str, theirs: str | None, separator: str) -> str:
-    return f"{ours}{separator}{theirs}" if theirs else ours
+def _libomp() -> str:
+    import ctypes.util
+
+    if not (name := ctypes.util.find_library("omp")):
+        raise Error("--swap-libgomp needs LLVM's libomp. Install it: Debian's package is libomp5.")
+    return name
+
+
+def _join(*parts: object) -> str:
+    return ":".join(str(part) for part in parts if part)
 
 
 def _is_secret(name: str, value: str) -> bool:

@@ -10,12 +10,13 @@ import time
 from pathlib import Path
 
 from longpole.errors import Error
+from longpole.formats.inputs import ROCPD, Inputs
 from longpole.formats.logs import control, layout, losses, reader
 from longpole.formats.rocpd.writer import write_package
 from longpole.model.builder import Builder
 from longpole.model.system import Ending
 from longpole.model.trace import Trace
-from longpole.recorder import environment
+from longpole.recorder import environment, rocprofv3
 from longpole.recorder.launcher import Run
 from longpole.recorder.sampler import logged_pids
 
@@ -39,6 +40,8 @@ def finish(run: Run) -> Trace:
         shutil.rmtree(logs)
         raise Error(f"nothing was recorded: {_why_not(run)}")
     _add_launch_facts(builder, run, running)
+    if run.under_rocprofv3:
+        _add_gpu_records(builder, logs)
     trace = builder.build()
     try:
         write_package(trace, run.folder)
@@ -46,8 +49,29 @@ def finish(run: Run) -> Trace:
         raise Error(f"{error} The logs are kept, and every command opens {run.folder}.") from None
     # The rename is one step, so a reader sees all of the logs or none.
     with contextlib.suppress(OSError):
+        rocprofv3.keep_originals(logs, run.folder)
         shutil.rmtree(logs.rename(run.folder / f".{control.FOLDER}-{os.getpid()}"))
     return trace
+
+
+def _add_gpu_records(builder: Builder, logs: Path) -> None:
+    """Our own part of the recording is worth having without them."""
+    ours, problems = len(builder.processes), []
+    for path in rocprofv3.databases(logs):
+        try:
+            Inputs({path: ROCPD}, []).read()  # So that a damaged one adds nothing at all.
+        except Error as error:
+            problems.append(str(error))
+        else:
+            ROCPD.read([path], builder)
+    if len(builder.processes) == ours:
+        problems.append(
+            "rocprofv3 left no records. It needs the program to use a GPU and exit in good order."
+        )
+    for problem in problems:
+        builder.warn("gpu_not_recorded", problem)
+    for process in builder.processes[ours:]:
+        process.environment = environment.without_secrets(process.environment)
 
 
 def _why_not(run: Run) -> str:

@@ -9,7 +9,10 @@ from pathlib import Path
 
 from longpole.errors import Error
 from longpole.formats.logs import control
+from longpole.recorder import rocprofv3
 from longpole.recorder.sampler import chosen_cpus
+
+INDEX = "index.yaml"
 
 
 def prepare(folder: Path | None, settings: control.Settings, replace: bool) -> Path:
@@ -50,11 +53,11 @@ def _new_folder() -> Path:
 
 
 def remove_package(folder: Path) -> None:
-    _remove(folder, "index.yaml", "*_results.db")
+    _remove(folder, INDEX, "*_results.db", f"{rocprofv3.FOLDER}/*_results.db")
 
 
 def remove_logs(folder: Path) -> None:
-    _remove(folder / control.FOLDER, "*.lplog")
+    _remove(folder / control.FOLDER, "*.lplog", "gpu-*_results.db")
     with contextlib.suppress(FileNotFoundError):
         (folder / control.FOLDER).rmdir()
 

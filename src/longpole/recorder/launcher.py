@@ -12,7 +12,8 @@ from pathlib import Path
 
 from longpole.errors import Error
 from longpole.formats.logs import control
-from longpole.recorder import environment, supervisor
+from longpole.recorder import environment, rocprofv3, supervisor
+from longpole.recorder.environment import Probes
 from longpole.recorder.folder import prepare, remove_logs, remove_package
 from longpole.recorder.sampler import Sampler
 
@@ -23,24 +24,37 @@ class Run:
     program: str
     environment: dict[str, str]
     outcome: supervisor.Outcome
+    under_rocprofv3: bool = False
 
 
 def launch(
-    command: list[str], given: Path | None, settings: control.Settings, replace: bool
+    command: list[str],
+    given: Path | None,
+    settings: control.Settings,
+    probes: Probes,
+    replace: bool,
 ) -> Run:
-    existed = given is not None and given.exists()
-    folder, inherited = prepare(given, settings, replace), environment.inherited()
-    logs = folder / control.FOLDER
+    existed, inherited = given is not None and given.exists(), environment.inherited()
+    tool = (
+        None if probes.rocprofv3 is None else rocprofv3.command_prefix(probes.rocprofv3, inherited)
+    )
+    folder = prepare(given, settings, replace)
+    logs = folder.resolve() / control.FOLDER
 
     def on_start(pid: int) -> Callable[[], float]:
         remove_package(folder)  # Only now, so that a mistyped command costs nothing.
         return Sampler(logs, pid, settings).sample_if_due
 
     try:
-        outcome = supervisor.run(command, environment.for_target(inherited, logs), on_start)
+        variables = environment.for_target(inherited, logs, probes)
+        if tool:
+            del variables["LONGPOLE_LOGS"]
+        outcome = supervisor.run(
+            rocprofv3.wrap(tool, command, logs) if tool else command, variables, on_start
+        )
     except Error:
         remove_logs(folder)
         if not existed:
             folder.rmdir()
         raise
-    return Run(folder, command[0], inherited, outcome)
+    return Run(folder, command[0], inherited, outcome, tool is not None)

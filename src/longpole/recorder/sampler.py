@@ -12,6 +12,7 @@ from pathlib import Path
 from longpole.errors import Error
 from longpole.formats.logs import control
 from longpole.formats.logs.control import Metric, Settings
+from longpole.recorder.gpu_metrics import Gpus
 
 _DEFAULT_RATE = 20
 _ROUNDS_PER_HALVING = 2000
@@ -37,6 +38,7 @@ def chosen_cpus(settings: Settings) -> Sequence[int]:
 class Sampler:
     def __init__(self, logs: Path, root: int, settings: Settings) -> None:
         self._logs, self._root, self._cpus = logs, root, chosen_cpus(settings)
+        self._gpus = Gpus()
         self._is_adaptive = settings.metrics_rate is None
         rate = _DEFAULT_RATE if settings.metrics_rate is None else settings.metrics_rate
         self._interval = 1 / rate if rate else math.inf
@@ -75,7 +77,9 @@ class Sampler:
         rows = []
         for pid in list(self._alive):
             values = [(metric, 0, value) for metric, value in self._process(pid).items()]
-            values += self._frequencies() if values and pid == self._root else []
+            values += (
+                [*self._frequencies(), *self._gpus.read()] if values and pid == self._root else []
+            )
             now = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
             rows += [
                 control.SAMPLE.pack(now, pid, control.METRICS.index(m), cpu, v)

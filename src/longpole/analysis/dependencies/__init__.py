@@ -7,7 +7,16 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from longpole.analysis.dependencies import autograd, device_order, host_waits, lifetimes, threads
+from longpole.analysis.dependencies import (
+    autograd,
+    device_order,
+    gloo,
+    host_waits,
+    launchers,
+    lifetimes,
+    ranks,
+    threads,
+)
 from longpole.analysis.dependencies.runtime import Runtime
 from longpole.analysis.dependencies.streams import Streams
 from longpole.analysis.graph import Graph, GraphBuilder
@@ -48,8 +57,10 @@ def _derive(trace: Trace) -> Dependencies:
     streams = Streams(runtime)
     device = device_order.add(graph, streams)
     warnings = host_waits.add(graph, streams, device)
-    threads.add(graph)
+    threads.add(graph, launchers.add(graph))
     autograd.add(graph, runtime, timeline)
+    gloo.add(graph, timeline)
+    ranks.add(graph, runtime)
     end = lifetimes.add(graph, runtime)
     is_launch = np.array([label.kind is Kind.LAUNCH for label in path_labels(trace)])
     return Dependencies(

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from longpole.analysis.dependencies.device_order import STEPS
+from longpole.analysis.dependencies.lifetimes import has_recorded_waits
 from longpole.analysis.dependencies.rules import is_autograd
 from longpole.analysis.dependencies.runtime import Runtime
 from longpole.analysis.graph import Evidence, GraphBuilder
@@ -24,6 +25,8 @@ _ENOUGH_CALLS = 20
 def add(graph: GraphBuilder, runtime: Runtime, timeline: Timeline) -> None:
     spans = graph.trace.spans
     for caller, backward in _backward_passes(runtime, timeline):
+        if has_recorded_waits(graph.trace)[graph.trace.track_process[caller]]:
+            continue
         pause, inside = _pauses(runtime, timeline, caller, backward)
         # Before its first event and after its last, we know nothing of the caller.
         inside &= (

@@ -20,6 +20,7 @@ from longpole.analysis.dependencies.streams import Needs, Streams
 from longpole.analysis.graph import Evidence, GraphBuilder
 from longpole.analysis.timeline import Delay
 from longpole.model.columns import I64, NULL, Bool, join, max_by, pick, run_starts
+from longpole.model.events import AWAITS
 from longpole.model.trace import Notice
 from longpole.model.units import count, duration
 
@@ -32,6 +33,7 @@ _FULL_QUEUE = 256
 def add(graph: GraphBuilder, streams: Streams, device: Device) -> list[Notice]:
     waits = _HostWaits(graph, streams, device)
     too_early = waits.add_synchronisation()
+    waits.add_named_waits()
     waits.add_polling_loops()
     waits.add_blocking_copies()
     waits.add_full_queues()
@@ -64,6 +66,12 @@ class _HostWaits:
         self._wait(calls, start, end, needs.take(is_sure | ~(is_late | did_not_wait)), WAIT)
         too_early = max_by(needs.who[is_late & is_sure], lead[is_late & is_sure], len(calls))
         return np.asarray(too_early[too_early != NULL])
+
+    def add_named_waits(self) -> None:
+        listed, work = self.runtime.named_work(AWAITS)
+        calls, who = np.unique(listed, return_inverse=True)
+        needs = Needs.of(who=who, work=work, evidence=Evidence.RECORDED)
+        self._wait(calls, self.spans.start[calls], self.spans.end[calls], needs, WAIT)
 
     def add_polling_loops(self) -> None:
         """Queries in a row are a wait if the work ended during the last of them."""

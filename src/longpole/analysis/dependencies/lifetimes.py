@@ -62,7 +62,7 @@ def add(graph: GraphBuilder, runtime: Runtime) -> int:
 
 def has_recorded_waits(trace: Trace) -> Bool:
     """By process. Other tools do not record who waits for whom."""
-    return np.array([process.format == "longpole" for process in trace.processes], bool)
+    return np.array([process.format.endswith("longpole") for process in trace.processes], bool)
 
 
 def parent_processes(trace: Trace) -> I64:

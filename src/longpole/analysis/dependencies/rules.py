@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import re
 
-from longpole.model.events import Kind, Label
+from longpole.model.events import OPENCL, Kind, Label
 
 
 class Role(enum.IntEnum):
@@ -81,6 +81,8 @@ EVENT_ARGS = "event", "hEvent"
 def role_of(label: Label) -> Role:
     if label.kind is not Kind.CALL:
         return Role.NOT_RUNTIME
+    if label.category == OPENCL:  # Its calls name what they wait for in their arguments.
+        return Role.LAUNCHES if label.name.endswith(("Kernel", "Task")) else Role.OTHER
     if match := _NAME.fullmatch(label.name):
         return next((r for name, r in _RULES.items() if re.fullmatch(name, match[1])), Role.OTHER)
     if label.name.startswith(("hsa_signal_wait", "hsa_amd_signal_wait")):

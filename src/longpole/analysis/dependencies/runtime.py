@@ -21,7 +21,7 @@ from longpole.model.columns import (
     pick,
     run_starts,
 )
-from longpole.model.events import Kind
+from longpole.model.events import BLOCKS, OPENCL, Kind
 from longpole.model.trace import Notice, Trace
 from longpole.native import loops
 
@@ -63,6 +63,7 @@ class Runtime:
         launched = np.flatnonzero(self.work.call >= 0)
         self._by_call = launched[np.argsort(self.work.call[launched], kind="stable")]
         self.role[self._captured_calls()] = Role.OTHER
+        self.role[self.calls[self.number(self.calls, [BLOCKS]) > 0]] = Role.COPIES
 
     def calls_that(self, *roles: Role) -> I64:
         return np.asarray(self.calls[np.isin(self.role[self.calls], roles)])
@@ -73,6 +74,16 @@ class Runtime:
     def number(self, calls: Ints, names: Iterable[str]) -> I64:
         """A numeric argument or handle of each call, or NULL."""
         return self.trace.integers(self.trace.argument(self.trace.span_args, calls, names), NULL)
+
+    def named_work(self, argument: str) -> tuple[I64, I64]:
+        """The calls that name a command in this argument, once for each, and that command's work."""
+        trace, args = self.trace, self.trace.span_args
+        args = args.take(
+            trace.labels_where(lambda label: label.category == OPENCL)[self.spans.label[args.event]]
+        )
+        args = args.take(trace.texts_where(args.name, argument.__eq__))
+        work = self.own_work(trace.calls_further_on(args.event, trace.integers(args.value, 0)))[0]
+        return args.event[work >= 0].astype(np.int64), work[work >= 0]
 
     def previous(self, candidates: I64, calls: I64) -> I64:
         """For each call, the place among the sorted candidates of the last one before it on its thread."""

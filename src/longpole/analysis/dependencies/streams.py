@@ -16,6 +16,7 @@ from longpole.analysis.dependencies.rules import Role
 from longpole.analysis.dependencies.runtime import TOLERANCE_NS, Runtime
 from longpole.analysis.graph import Evidence
 from longpole.model.columns import I64, NULL, U8, Table, best_of_each, group_rows, join, pick
+from longpole.model.events import AFTER
 from longpole.native import loops
 
 
@@ -71,14 +72,21 @@ class Streams:
         return Needs.concat(found)
 
     def work_needs(self) -> Needs:
-        """What device work needs of other streams, by events and by the null stream's rule."""
+        """What device work needs of other streams, by events, wait lists and the null stream's rule."""
         work = self.runtime.work
         after = loops.find_last(work.track, work.queued, self._waiting, self._since)
         following = np.where(after >= 0, after + 1, np.searchsorted(work.track, self._waiting))
         following[following >= len(work)] = -1
         held = pick(work.track, following) == self._waiting
         demands = replace(self._awaited, who=following, deadline=pick(work.start, following))
-        needs = Needs.concat([self.needs(demands.take(held)), Needs(*self.blocking.edges(work))])
+        calls, named = self.runtime.named_work(AFTER)
+        listed = Needs.of(
+            who=self.runtime.own_work(calls)[0], work=named, evidence=Evidence.RECORDED
+        )
+        implied = Needs(*self.blocking.edges(work))
+        needs = Needs.concat(
+            [self.needs(demands.take(held)), implied, listed.take(listed.who >= 0)]
+        )
         return needs.take(work.track[needs.who] != work.track[needs.work])
 
     def _find_event_waits(self) -> None:

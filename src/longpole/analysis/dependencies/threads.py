@@ -5,11 +5,22 @@ from __future__ import annotations
 import numpy as np
 
 from longpole.analysis.dependencies.device_order import STEPS
+from longpole.analysis.dependencies.launchers import Supervision
 from longpole.analysis.dependencies.signals import Signals, sync_instants
 from longpole.analysis.graph import Evidence, GraphBuilder
 from longpole.analysis.timeline import Delay
 from longpole.model import events
-from longpole.model.columns import I64, NULL, Bool, Ints, expand_ranges, pick, run_starts, sum_by
+from longpole.model.columns import (
+    I64,
+    NULL,
+    Bool,
+    Ints,
+    expand_ranges,
+    last_before,
+    pick,
+    run_starts,
+    sum_by,
+)
 from longpole.model.trace import Trace
 
 _SATURATED = 0.05
@@ -22,10 +33,14 @@ _LONGEST_EXIT_NS = 200_000_000
 """How long the kernel may take from a process's last word to closing its descriptors."""
 
 
-def add(graph: GraphBuilder) -> None:
-    trace = graph.trace
+def add(graph: GraphBuilder, supervision: Supervision) -> None:
+    trace, spans, instants = graph.trace, graph.trace.spans, graph.trace.instants
     waits = trace.spans_where(lambda label: label.category == events.WAIT)
     received = sync_instants(trace, events.RECEIVE)
+    waits = waits[~supervision.covers(spans.track[waits], spans.start[waits], spans.end[waits])]
+    received = received[
+        ~supervision.covers(instants.track[received], *[instants.time[received]] * 2)
+    ]
     awaited = trace.argument(trace.span_args, waits, ["object"])
     taken = trace.argument(trace.instant_args, received, ["object"])
     signals, keys = Signals.collect(
@@ -33,6 +48,7 @@ def add(graph: GraphBuilder) -> None:
         np.concatenate([awaited, taken]),
         np.concatenate([trace.spans.track[waits], trace.instants.track[received]]),
     )
+    signals = signals.take(~supervision.covers(signals.track, signals.time, signals.time))
     wake_up = _add_waits(graph, signals, waits, keys[: len(waits)], awaited)
     _add_receives(graph, signals, received, keys[len(waits) :], taken, wake_up)
 
@@ -60,6 +76,7 @@ def _add_waits(graph: GraphBuilder, signals: Signals, waits: I64, key: I64, obje
     is_guess = may_be_exit & (is_close | (signal < 0)) & (exit >= 0)
     signal[is_guess] = exit[is_guess]
     matched = (signal >= 0) & (pick(signals.track, signal) != track)
+    matched &= ~pick(_is_after_polling(trace, waits, start, objects, signals), signal, False)
 
     lent = matched & _is_passing_contention(trace, waits, key)
     _lend(graph, signals, waits[lent], start[lent], key[lent], signal[lent])
@@ -74,14 +91,15 @@ def _add_waits(graph: GraphBuilder, signals: Signals, waits: I64, key: I64, obje
 def _start_of_retries(trace: Trace, waits: I64, objects: Ints, signals: Signals) -> I64:
     """A wait that times out and is at once tried again is one wait, not a delay of fixed length.
 
-    Not so for a poll, whose timeouts are how an event loop sleeps.
+    Not so for a poll with calls in between, whose timeouts are how an event loop sleeps.
     """
     spans = trace.spans
     track, start, end, label = (
         getattr(spans, c)[waits] for c in ("track", "start", "end", "label")
     )
     timed_out = trace.texts_where(objects, events.TIMEOUT.__eq__)
-    timed_out &= ~trace.labels_where(lambda label: label.name == events.POLL_WAIT)[label]
+    is_poll = trace.labels_where(lambda label: label.name == events.POLL_WAIT)[label]
+    timed_out &= ~is_poll | (np.roll(waits, -1) == waits + 1)
     is_prompt = start - np.roll(end, 1) <= np.roll(end - start, 1) // 10
     is_retry = (
         ~run_starts(track, label, signals.last_sent(track, start))
@@ -89,6 +107,22 @@ def _start_of_retries(trace: Trace, waits: I64, objects: Ints, signals: Signals)
         & is_prompt
     )
     return np.asarray(start[~is_retry][np.cumsum(~is_retry) - 1])
+
+
+def _is_after_polling(
+    trace: Trace, waits: I64, start: I64, objects: Ints, signals: Signals
+) -> Bool:
+    """By signal: its thread had timed out again and again, and then found something that we did not see.
+
+    Often that is a flag which the waiter itself set, so the thread's past is no cause of the wait.
+    """
+    spans = trace.spans.take(waits)
+    gave_up = trace.texts_where(objects, events.TIMEOUT.__eq__) & (
+        spans.start - start > spans.end - spans.start
+    )
+    before = last_before(spans.track, spans.end, signals.track, signals.time)
+    is_prompt = signals.time - pick(spans.end, before) < pick(spans.end - start, before) // 10
+    return np.asarray(pick(gave_up, before, False) & is_prompt)
 
 
 def _is_passing_contention(trace: Trace, waits: I64, key: I64) -> Bool:

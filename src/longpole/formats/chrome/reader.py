@@ -29,6 +29,11 @@ _SYNC_ARGS = {
     "wait_on_stream": "event_stream",
     "wait_on_cuda_event_record_corr_id": "event_record",
 }
+_COLLECTIVE_ARGS = {
+    "Collective name": "operation",
+    "Process Group Name": "group",
+    "Group size": "group_size",
+}
 _WINDOW_MARKS = "Iteration Start: ", "Record Window End"
 _TIMED_PHASES = {"X", "B", "E", "b", "e", "i", "I", "n", "C"}
 # Metadata is read elsewhere, and flow arrows only repeat the correlation ids.
@@ -159,7 +164,9 @@ class _File:
         arguments = []
         for event, start, end, flags in self.host:
             correlation = 0
-            if event.cat in _RUNTIME:
+            if event.cat in _RUNTIME or (
+                not self.document.is_kineto and b'"correlation"' in bytes(event.args)
+            ):
                 given = event.arguments()
                 correlation = _number(given.get("correlation"), 0)
                 self.launchers.setdefault(correlation, event)
@@ -188,7 +195,7 @@ class _File:
 
     def _add_device_spans(self, tracks: Tracks) -> None:
         rows: list[SpanRow] = []
-        dispatches, copies = [], []
+        dispatches, copies, arguments = [], [], []
         self.launchers.pop(0, None)
         for event, start, end, flags in self.device:
             given = event.arguments()
@@ -203,10 +210,18 @@ class _File:
             kind = _DEVICE_KINDS[str(event.cat)]
             if kind is Kind.KERNEL:
                 dispatches.append((len(rows), tid, *_geometry(given)))
+                arguments += [
+                    (len(rows), name, given[key])
+                    for key, name in _COLLECTIVE_ARGS.items()
+                    if key in given
+                ]
             else:
                 copies.append((len(rows), tid, _number(given.get("bytes"), NULL)))
             rows.append((start, end, track, self._label(kind, event), flags, correlation))
         spans = self._add_spans(rows)
+        add_arguments(
+            self.builder, ((spans[row], "string", name, value) for row, name, value in arguments)
+        )
         sizes = [f"{what}_size_{axis}" for what in ("workgroup", "grid") for axis in "xyz"]
         for table, names, details in (
             (Dispatches, ["event", "tid", "group_segment_size", *sizes], dispatches),

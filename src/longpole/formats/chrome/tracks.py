@@ -59,7 +59,7 @@ class Tracks:
 
     def _describe(self, pid: Id) -> Process:
         document = self._document
-        rank = (document.distributed_info or {}).get("rank")
+        rank, size = map((document.distributed_info or {}).get, ("rank", "world_size"))
         first_time = next((nanoseconds(event.ts) for event in document.trace_events if event.ts), 0)
         on_wall_clock = document.base_time_nanoseconds or first_time > _EARLIEST_WALL_NS
         return Process(
@@ -68,6 +68,7 @@ class Tracks:
             format="kineto" if document.is_kineto else "chrome",
             host=Host(hostname=document.host_name),
             rank=rank if isinstance(rank, int) else None,
+            world_size=size if isinstance(size, int) else None,
             command=self._names.get((pid, None)) or (pid if isinstance(pid, str) else None),
             clock=Clock.WALL if on_wall_clock else Clock.UNKNOWN,
             wall_offset=0 if on_wall_clock else None,

@@ -11,7 +11,8 @@ import numpy as np
 
 from longpole.formats.annotations import REAL, TEXT, Annotations
 from longpole.formats.timeline import Timeline
-from longpole.model.events import FRAGMENT, Kind, Label
+from longpole.model.columns import NULL
+from longpole.model.events import Kind, Label
 from longpole.model.sheet import Sheet
 
 _CATEGORIES = {Kind.KERNEL: "kernel", Kind.COPY: "gpu_memcpy", Kind.MARKER: "user_annotation"}
@@ -81,15 +82,11 @@ class _Writer:
 
     def _spans(self) -> Iterator[str]:
         spans, lane = self.trace.spans, self.timeline.lanes.lane
-        columns = {
-            name: getattr(spans, name) for name in ("start", "end", "label", "launch", "flags")
-        }
+        columns = {name: getattr(spans, name) for name in ("start", "end", "label", "launch")}
         rows = Sheet({**columns, "lane": lane}).rows()
-        for span, ((start, end, label, launch, flags, own), args) in enumerate(
+        for span, ((start, end, label, launch, own), args) in enumerate(
             zip(rows, self._arguments(), strict=True)
         ):
-            if flags & FRAGMENT:
-                continue
             at = f'{self.lanes[own]},"ts":{self._time(start)}'
             length = _microseconds(end - start)
             yield f'"ph":"X",{self.named[label]},{at},"dur":{length},"args":{{{args}}}'
@@ -114,8 +111,17 @@ class _Writer:
             "" if t.agent is None else f'"device":{t.agent},"stream":{t.stream},'
             for t in trace.tracks
         ]
-        for count, track in Sheet({"count": counts, "track": trace.spans.track}).rows():
-            pairs = []
+        is_linked, size = trace.spans.launch >= 0, np.full(len(trace.spans), NULL)
+        is_linked[trace.spans.launch[is_linked]], size[trace.copies.event] = True, trace.copies.size
+        linked = np.where(is_linked, trace.spans.correlation, NULL)
+        for count, track, *known in Sheet(
+            {"count": counts, "track": trace.spans.track, "id": linked, "size": size}
+        ).rows():
+            pairs = [
+                f'"{key}":{n}'
+                for key, n in zip(("correlation", "bytes"), known, strict=True)
+                if n is not None
+            ]
             for _ in range(count):
                 _, name, type, value, real = next(notes)
                 number = (real if math.isfinite(real) else "null") if type == REAL else value

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import fnmatch
 import os.path
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from longpole.formats.logs import qualnames
+from longpole.formats.logs.facts import RuntimeCalls
 from longpole.formats.logs.image import Image, Thread
 from longpole.formats.logs.layout import Record, decode
 from longpole.formats.logs.symbols import Symbols
 from longpole.model import events
 from longpole.model.builder import Builder
-from longpole.model.columns import per_distinct, pick
+from longpole.model.columns import I64, per_distinct, pick
 from longpole.model.events import Kind, Label
 from longpole.native import loops
 
@@ -24,8 +26,10 @@ _CALIBRATION = "_longpole_calibration"
 class Calls:
     def __init__(self, builder: Builder, filters: Sequence[tuple[str, str]]) -> None:
         self._builder, self._filters, self._symbols = builder, filters, Symbols()
+        self._correlations = 0
 
-    def add(self, image: Image, threads: list[Thread], lacks_qualnames: bool) -> None:
+    def add(self, image: Image, threads: list[Thread], lacks_qualnames: bool) -> list[RuntimeCalls]:
+        """Return each thread's calls of MPI and OpenCL."""
         functions: dict[int, tuple[Label, str] | None] = {}
         throttled: dict[int, int] = {}
         for log in image.logs:
@@ -37,15 +41,15 @@ class Calls:
             throttled.update(zip(log.payload[rows].tolist(), log.time[rows].tolist(), strict=True))
         process = self._builder.processes[image.process]
         process.throttled.update(filter(None, map(functions.get, throttled)))
-        for thread in threads:
-            self._add_thread(thread, functions, throttled)
+        _number_namesakes(functions)
+        return [self._add_thread(thread, functions, throttled) for thread in threads]
 
     def _add_thread(
         self,
         thread: Thread,
         functions: dict[int, tuple[Label, str] | None],
         throttled: dict[int, int],
-    ) -> None:
+    ) -> RuntimeCalls:
         def label(function: int) -> int:
             known = functions.get(function, (Label(Kind.CALL, "", "unknown"), ""))
             return -1 if known is None else self._builder.label(*known[0])
@@ -59,12 +63,33 @@ class Calls:
         keep = (labels >= 0) & (log.type[entries] == Record.ENTER)
         was_cut = pick(log.payload, exits) != log.payload[entries]
         was_cut &= np.isin(log.payload[entries], list(throttled))
-        whole, cut = keep & ~was_cut, keep & was_cut
+        of_runtime = [
+            id for id, f in functions.items() if f and f[0].category in (events.MPI, events.OPENCL)
+        ]
+        is_runtime = np.isin(log.payload[entries], of_runtime)
+        whole, cut = keep & ~was_cut & ~is_runtime, keep & was_cut
         thread.add_spans(self._builder, entries[whole], exits[whole], labels[whole])
         # A call that was open when its function was throttled has no exit, and counts until then.
         start = log.time[entries[cut]]
         end = per_distinct(throttled.__getitem__, log.payload[entries[cut]]).clip(min=start)
         self._builder.add_spans(start=start, end=end, track=thread.track, label=labels[cut])
+        return self._add_runtime_calls(
+            thread, entries[is_runtime], exits[is_runtime], labels[is_runtime]
+        )
+
+    def _add_runtime_calls(
+        self, thread: Thread, entries: I64, exits: I64, labels: I64
+    ) -> RuntimeCalls:
+        seen = thread.log.type[entries] == Record.ENTER
+        correlation, span = (
+            self._correlations + 1 + np.arange(len(entries)),
+            np.full(len(entries), -1),
+        )
+        self._correlations += len(entries)
+        span[seen] = thread.add_spans(
+            self._builder, entries[seen], exits[seen], labels[seen], correlation[seen]
+        )
+        return RuntimeCalls(entries, exits, span, correlation)
 
     def _describe(self, text: bytes, lacks_qualnames: bool) -> tuple[Label, str] | None:
         """A function's label and module, or None if it is not to be shown."""
@@ -75,6 +100,9 @@ class Calls:
             return (
                 (Label(Kind.CALL, category, name), module) if self._passes(module, name) else None
             )
+        if category == events.OPENMP:
+            place = self._symbols.name(file, number - 1) if file else "the runtime"
+            return Label(Kind.CALL, category, f"{name} in {place}"), f"{file}\0{number:020d}"
         if lacks_qualnames and file:
             name = qualnames.qualified(name, file, number)
         return (
@@ -93,3 +121,14 @@ class Calls:
         includes = [matches(*filter) for filter in self._filters if filter[0].startswith("include")]
         excludes = [matches(*filter) for filter in self._filters if filter[0].startswith("exclude")]
         return not any(excludes) and (any(includes) or not includes)
+
+
+def _number_namesakes(functions: dict[int, tuple[Label, str] | None]) -> None:
+    """OpenMP constructs of one function go by the order of their addresses."""
+    constructs = {id: f for id, f in functions.items() if f and f[0].category == events.OPENMP}
+    places = defaultdict(set)
+    for label, place in constructs.values():
+        places[label].add(place)
+    for id, (label, place) in constructs.items():
+        if number := sorted(places[label]).index(place):
+            functions[id] = label._replace(name=f"{label.name} #{number + 1}"), place

@@ -24,7 +24,7 @@ PACKAGE_BYTES_PER_LOG_BYTE = 6
 """A call is 32 bytes in a log, and two rows of about 80 bytes each in rocpd."""
 
 SAMPLE = struct.Struct("<qihhd")
-"""Time, pid, the metric's place in METRICS, a CPU's number, and a value. NaN says it is missing."""
+"""Time, pid, the metric's place in METRICS, a CPU's or GPU's number, and a value. NaN says it is missing."""
 PAGE = struct.Struct("<8sIIqQQQQQ384s576s3072s")
 _PERIOD = struct.Struct("<QQQ")
 _FILTER_LETTERS = {
@@ -51,7 +51,13 @@ FAULTS = Metric("process_page_fault", "Page Faults", "count")
 USER_TIME = Metric("process_user_cpu_time", "User Time", "sec")
 KERNEL_TIME = Metric("process_kernel_cpu_time", "Kernel Time", "sec")
 FREQUENCY = Metric("cpu_frequency", "Frequency", "MHz")
-METRICS = [RESIDENT, VIRTUAL, PEAK, SWITCHES, FAULTS, USER_TIME, KERNEL_TIME, FREQUENCY]
+GPU_BUSY = Metric("device_busy_gfx", "GFX Busy", "%")
+GPU_MEMORY_BUSY = Metric("device_busy_umc", "UMC Busy", "%")
+GPU_MEMORY = Metric("device_memory_usage", "Memory Usage", "MB")
+GPU_POWER = Metric("device_power", "Current Power", "W")
+GPU_TEMPERATURE = Metric("device_temp", "Temperature", "°C")
+OF_GPUS = [GPU_BUSY, GPU_MEMORY_BUSY, GPU_MEMORY, GPU_POWER, GPU_TEMPERATURE]
+METRICS = [RESIDENT, VIRTUAL, PEAK, SWITCHES, FAULTS, USER_TIME, KERNEL_TIME, FREQUENCY, *OF_GPUS]
 
 
 def memory_metrics(status: str) -> dict[Metric, float]:

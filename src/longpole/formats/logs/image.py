@@ -23,13 +23,22 @@ class Thread:
     last: int = 0
     """The extent of its spans so far."""
 
-    def add_spans(self, builder: Builder, begins: I64, ends: I64, label: I64) -> I64:
+    def add_spans(
+        self, builder: Builder, begins: I64, ends: I64, label: I64, correlation: I64 | int = 0
+    ) -> I64:
         """From pairs of records. An end of -1 is one that never came."""
         start = self.log.time[begins]
         end = np.maximum(start, pick(self.log.time, ends, self.cut_at))
         self.include(start, end)
         flags = np.where(ends < 0, UNFINISHED, 0)
-        return builder.add_spans(start=start, end=end, track=self.track, label=label, flags=flags)
+        return builder.add_spans(
+            start=start,
+            end=end,
+            track=self.track,
+            label=label,
+            flags=flags,
+            correlation=correlation,
+        )
 
     def include(self, start: I64, end: I64) -> None:
         self.first, self.last = int(start.min(initial=self.first)), int(end.max(initial=self.last))

@@ -36,6 +36,8 @@ WAIT_NAMES = [
     events.WRITE_WAIT,
     events.POLL_WAIT,
     "accept wait",
+    "omp barrier wait",
+    "omp task wait",
 ]
 SPACES = [
     "",
@@ -49,6 +51,7 @@ SPACES = [
     "/pipe:",
     "/socket:",
     "/connection:",
+    "omp:",
 ]
 """How an object's text starts. One that starts with a slash is the same for a whole host."""
 ROCTX_CALLS = {
@@ -92,6 +95,24 @@ class Record(enum.IntEnum):
     WROTE = enum.auto()
     READ = enum.auto()
     CONNECTED = enum.auto()
+    FACT = enum.auto()
+
+
+class Fact(enum.IntEnum):
+    COMMUNICATOR = 0
+    POSTED = enum.auto()
+    PREPARED = enum.auto()
+    RESTARTED = enum.auto()
+    COMPLETED = enum.auto()
+    ABANDONED = enum.auto()
+    QUEUE = enum.auto()
+    AFTER = enum.auto()
+    GEOMETRY = enum.auto()
+    COMMAND = enum.auto()
+    RAN = enum.auto()
+    ALLOCATED = enum.auto()
+    FREED = enum.auto()
+    USER_EVENT = enum.auto()
 
 
 class Header(NamedTuple):

@@ -22,6 +22,7 @@ _PROBLEMS = {
     "hooks": "Python calls were not recorded, because another tool holds the interpreter's hooks.",
     "hook_replaced": "Python calls were recorded only until the program set its own profile hook.",
     "diverted": "for a time it recorded into another folder with longpole.record(), and not here.",
+    "mpi": "its MPI is neither Open MPI nor of MPICH's family, so it was left alone.",
     "waits": "its threads' waits could not be watched. Use `longpole run` for those.",
 }
 # Rough costs in nanoseconds, of what the target does not measure for itself.
@@ -37,6 +38,11 @@ def warnings(process: Process, images: list[Image]) -> Iterator[tuple[str, str]]
     last = images[-1].info
     if program := last.get("exec"):
         yield "not_recorded", f"it became {decode(program)}, which was not recorded. {UNRECORDABLE}"
+    if "libgomp" in last and "openmp" not in last and len(images[-1].logs) > 1:
+        yield (
+            "libgomp",
+            "it loaded GCC's OpenMP library, whose waits count as work. See --swap-libgomp.",
+        )
     logs = [log for image in images for log in image.logs]
     if pops := sum(len(log.rows(Record.STRAY_END)) for log in logs):
         yield "stray_pops", f"{count(pops, 'pop')} found no open range."

@@ -12,7 +12,7 @@ from longpole.formats.logs.layout import decode
 from longpole.model.builder import Builder
 from longpole.model.system import Series
 
-_CATEGORY = "cpu_frequency"  # rocprof-sys files all of them under this.
+_CATEGORY = "cpu_frequency"  # rocprof-sys files all but a GPU's under this.
 _USAGE = struct.Struct("<4q")
 _MISSING = {
     control.FREQUENCY: "CPU frequency is missing: this machine has no cpufreq, and no clock rate "
@@ -57,8 +57,15 @@ class Metrics:
             series[control.METRICS.index(metric), cpu].append((time, value))
         for (index, cpu), points in sorted(series.items()):
             metric = control.METRICS[index]
-            name = f"{metric.name} [{cpu}]" if metric is control.FREQUENCY else metric.name
-            described = Series(last_image.process, name, metric.units, metric.symbol, _CATEGORY)
+            of_gpu = metric in control.OF_GPUS
+            name = metric.name + f" [{cpu}]" * (of_gpu or metric is control.FREQUENCY)
+            described = Series(
+                last_image.process,
+                name,
+                metric.units,
+                metric.symbol,
+                "amd_smi" if of_gpu else _CATEGORY,
+            )
             builder.add_series(described, *zip(*points, strict=True))
 
 

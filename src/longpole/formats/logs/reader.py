@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from longpole.formats.files import open_input
-from longpole.formats.logs import clock, control, layout, losses, markers, waits
+from longpole.formats.logs import clock, control, facts, layout, losses, markers, mpi, opencl, waits
 from longpole.formats.logs.calls import Calls
 from longpole.formats.logs.image import Image, Thread
 from longpole.formats.logs.layout import Log, Record, decode
@@ -17,8 +17,9 @@ from longpole.formats.logs.metrics import Metrics
 from longpole.formats.sniff import Sniff
 from longpole.model import events
 from longpole.model.builder import Builder
-from longpole.model.system import Clock, Ending, Host, Process, rank_from
+from longpole.model.system import Clock, Ending, Host, Process
 from longpole.model.units import count
+from longpole.ranks import rank_from, size_from
 
 
 def recognises(file: Sniff) -> bool:
@@ -118,9 +119,14 @@ class _Folder:
         if "python" in python:
             process.extdata["python"] = decode(python["python"])
         threads = image.threads(self.builder)
-        self.calls.add(image, threads, lacks_qualnames=python.get("python") == b"3.10")
-        for thread in threads:
+        runtime = self.calls.add(image, threads, lacks_qualnames=python.get("python") == b"3.10")
+        helpers: set[int] = set()
+        for thread, calls in zip(threads, runtime, strict=True):
+            waits.drop_inner(thread.log, calls.entry, calls.exit, helpers)
             self.waits.add(image, thread)
+        noted = facts.collect(threads, runtime)
+        mpi.add(image, noted, self.builder)
+        opencl.add(image, noted, self.builder)
         markers.add(image, threads, self.builder)
         _add_pauses(image, threads, self.builder)
         process.overhead_ns += losses.overhead(image, python.get("call_cost", b""))
@@ -180,6 +186,7 @@ def _describe(image: Image, source: str) -> Process:
         host=Host(machine_id=f"{header.boot % 2**64:016x}", **host),  # type: ignore[arg-type]
         ppid=header.ppid,
         rank=rank_from(environment),
+        world_size=size_from(environment),
         command=shlex.join(decode(info.get("command", b"")).removesuffix("\0").split("\0")),
         environment=environment,
         ending=Ending.EXITED if exited else Ending.UNKNOWN if info.get("exec") else Ending.CUT_OFF,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import ctypes
 import os.path
 from functools import cache
@@ -10,34 +11,38 @@ from typing import Any
 
 class Symbols:
     def __init__(self) -> None:
-        self._tables: dict[str, dict[int, str]] = {}
+        self._tables: dict[str, list[tuple[int, int, str]]] = {}
 
     def name(self, file: str, address: int) -> str:
-        """The file's name and the address if the file is gone or stripped."""
+        """Of the function that holds the address. Failing that, the file's name and the address."""
         if file not in self._tables:
             self._tables[file] = _functions_in(file)
-        symbol = self._tables[file].get(address)
-        return demangle(symbol) if symbol else f"{os.path.basename(file)}+{address:#x}"
+        functions = self._tables[file]
+        place = bisect.bisect_right(functions, address, key=lambda function: function[0])
+        start, size, symbol = functions[place - 1] if place else (0, 0, "")
+        if symbol and address < start + max(size, 1):
+            return demangle(symbol)
+        return f"{os.path.basename(file)}+{address:#x}"
 
 
-def _functions_in(file: str) -> dict[int, str]:
+def _functions_in(file: str) -> list[tuple[int, int, str]]:
     from elftools.common.exceptions import ELFError
     from elftools.elf.elffile import ELFFile
     from elftools.elf.sections import SymbolTableSection
 
     if not os.path.isfile(file):
-        return {}
+        return []
     try:
         with open(file, "rb") as stream:
-            return {
-                symbol["st_value"]: symbol.name
+            return sorted(
+                (symbol["st_value"], symbol["st_size"], symbol.name)
                 for table in ELFFile(stream).iter_sections()
                 if isinstance(table, SymbolTableSection)
                 for symbol in table.iter_symbols()
                 if symbol["st_info"]["type"] == "STT_FUNC" and symbol["st_shndx"] != "SHN_UNDEF"
-            }
+            )
     except (OSError, ELFError):
-        return {}
+        return []
 
 
 @cache

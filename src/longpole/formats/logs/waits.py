@@ -16,6 +16,7 @@ from longpole.model.events import Kind
 from longpole.native import loops
 
 _WRITE_WAIT = layout.WAIT_NAMES.index(events.WRITE_WAIT)
+_FIRST_OPENMP_WAIT = layout.WAIT_NAMES.index("omp barrier wait")
 _ROOM = ":room"
 _LONGEST_PREEMPTION_NS = 20_000_000
 
@@ -136,6 +137,32 @@ def add_sync(builder: Builder, track: int, time: I64, name: str, objects: I64) -
     )
     builder.add_instant_args(arguments(builder, instants, 0, "object", objects))
     return instants
+
+
+def drop_inner(log: Log, entries: I64, exits: I64, helpers: set[int]) -> None:
+    """Forget how a runtime waits inside these calls and inside OpenMP's waits. We know what for.
+
+    The threads that it starts there are its helpers, whose waits go too. `helpers` collects them.
+    """
+    begins, ends = _pairs(log)
+    is_openmp = log.payload[begins] >= _FIRST_OPENMP_WAIT
+    first, last = np.append(entries, begins[is_openmp]), np.append(exits, ends[is_openmp])
+    is_helper = not helpers.isdisjoint(
+        log.payload[log.objects_in("thread-start:", Record.RECEIVE)].tolist()
+    )
+    if not len(first) and not is_helper:
+        return
+    rows = log.rows(
+        Record.WAIT, Record.WOKEN, Record.SIGNAL, Record.RECEIVE, Record.WROTE, Record.READ
+    )
+    last = np.where(last < 0, len(log.type), last)
+    depth = np.searchsorted(np.sort(first), rows) - np.searchsorted(np.sort(last), rows, "right")
+    inner = rows[(depth > 0) | is_helper]
+    helpers.update(log.payload[np.intersect1d(inner, log.objects_in("thread-start:"))].tolist())
+    lifetimes = ["/process-start:", "/process-end:"] + ["thread-end:"] * (not is_helper)
+    log.type[
+        np.setdiff1d(inner, np.concatenate([log.objects_in(space) for space in lifetimes]))
+    ] = Record.DATA
 
 
 def _pairs(log: Log) -> tuple[I64, I64]:

@@ -15,6 +15,8 @@ from longpole.formats.rocpd import extensions, schema
 from longpole.formats.rocpd.schema import Column, Version
 from longpole.formats.rocpd.tables import TableReader, recordings_in
 from longpole.formats.sqlite import Database, literal, quoted, read_only_uri
+from longpole.model.repeats import repeated
+from longpole.model.system import Clock
 from longpole.model.trace import Notice
 
 _INPUT = "input"
@@ -68,19 +70,28 @@ def recordings(
     """Attach each file in turn, since SQLite allows only ten at once."""
     seen: dict[object, Path] = {}
     guids: set[str] = set()
+    clocks: set[object] = set()
     for path in paths:
         with plain_file(path) as plain:
             connection.execute(f"ATTACH ? AS {_INPUT}", [read_only_uri(plain)])
             for source in recordings_in(path, Database(connection, _INPUT)):
                 if (identity := source.identity()) in seen:
-                    warnings.append(extensions.repeated(path, seen[identity]))
+                    warnings.append(repeated(path, seen[identity]))
                     continue
                 seen[identity] = path
-                warnings += extensions.read_facts(path, source.metadata).warnings
+                facts = extensions.read_facts(path, source.metadata)
+                warnings += facts.warnings
+                hosts = tuple(node["machine_id"] for node in source.rows("info_node"))
+                clocks.add(hosts if facts.clock is Clock.BOOT else facts.clock)
                 guids.add(guid := _guid(source, guids, identity))
                 version = max(source.version, schema.VERSION)
                 yield Recording(source, guid, version, _tables(source, version))
             connection.execute(f"DETACH {_INPUT}")
+    if len(clocks) > 1:
+        message = (
+            f"Times are as {len(clocks):,} clocks recorded them. `convert -f rocpd` aligns them."
+        )
+        warnings.append(Notice("unaligned_clocks", message))
 
 
 def columns_of_all(found: Iterable[Recording]) -> dict[str, list[Column]]:

@@ -8,7 +8,7 @@ from longpole.formats.rocpd import extensions
 from longpole.formats.rocpd.tables import TableWriter
 from longpole.model.columns import I64, NULL, Ints, Text, locate, per_distinct, pick
 from longpole.model.domains import amd_category
-from longpole.model.events import DETACHED, SEVERED, Kind
+from longpole.model.events import DETACHED, FRAGMENT, SEVERED, Kind
 from longpole.model.trace import Trace
 
 
@@ -27,9 +27,8 @@ class Strings:
     def id(self, text: str) -> int:
         return self._ids.setdefault(text, len(self._ids) + 1)
 
-    def of_texts(self, trace: Trace, texts: Ints, missing: str | None = None) -> I64:
-        absent = NULL if missing is None else self.id(missing)
-        return per_distinct(lambda text: absent if text < 0 else self.id(trace.texts[text]), texts)
+    def of_texts(self, trace: Trace, texts: Ints) -> I64:
+        return per_distinct(lambda text: NULL if text < 0 else self.id(trace.texts[text]), texts)
 
     def write(self, tables: TableWriter) -> None:
         tables.rows("string", [{"id": id, "string": text} for text, id in self._ids.items()])
@@ -70,6 +69,8 @@ class EventRows:
                 return self._strings.id(self._trace.texts[given])
             if described.kind is not Kind.MARKER:
                 return self._strings.id(described.name)
+            if flags & FRAGMENT:
+                return self._strings.id(extensions.RUNNING)
             is_free = flags & DETACHED
             return self._strings.id(
                 extensions.PROCESS_RANGE if is_free else extensions.THREAD_RANGE
@@ -79,8 +80,10 @@ class EventRows:
         return per_distinct(name_id, given, self._label[spans], self._flags[spans])
 
     def write(self, tables: TableWriter) -> None:
-        def category_id(label: int) -> int:
-            return self._strings.id(amd_category(self._trace.labels[label]))
+        def category_id(label: int, is_fragment: int) -> int:
+            return self._strings.id(
+                extensions.RUNNING if is_fragment else amd_category(self._trace.labels[label])
+            )
 
         stack, parent_stack = self._stack_ids()
         given_extdata = self.origin("event_extdata", self._all, -1)
@@ -88,7 +91,7 @@ class EventRows:
         tables.columns(
             "event",
             id=np.concatenate([self.span_ids, self.instant_ids]),
-            category_id=per_distinct(category_id, self._label),
+            category_id=per_distinct(category_id, self._label, self._flags & FRAGMENT),
             stack_id=stack,
             parent_stack_id=parent_stack,
             correlation_id=self.origin("correlation_id", self._all, 0),

@@ -30,6 +30,8 @@ FLAG_KEYS = {
     "fragment": FRAGMENT,
     "severed": SEVERED,
 }
+RUNNING = "coroutine running"
+"""The name and category of a fragment, so that no other reader counts it as a range."""
 THREAD_RANGE, PROCESS_RANGE = "roctxThreadRangeA", "roctxProcessRangeA"
 
 
@@ -41,6 +43,7 @@ class Facts(msgspec.Struct):
     clock: Clock = Clock.BOOT
     wall_offset: int | None = None
     rank: int | None = None
+    world_size: int | None = None
     ending: Ending = Ending.UNKNOWN
     overhead_ns: int = 0
     throttled: list[tuple[Label, str]] = []
@@ -58,14 +61,12 @@ def read_facts(path: Path, metadata: dict[str, str]) -> Facts:
         raise Error(f"{path}: its metadata is damaged ({error}). Copy the file again.") from None
 
 
-def repeated(path: Path, first: Path) -> Notice:
-    return Notice("duplicate_recording", f"{path} repeats a recording in {first}. It counts once.")
-
-
 def extdata(label: Label, flags: int) -> dict[str, object]:
     extras: dict[str, object] = {key: True for key, flag in FLAG_KEYS.items() if flags & flag}
     if label.kind is Kind.MARKER:
         extras["message"] = label.name
+    if flags & FRAGMENT:
+        extras["category"] = label.category
     if label.kind is Kind.MEMORY:
         extras["kind"] = str(label.kind)
     if amd_category(label) != label.category:
@@ -83,4 +84,9 @@ def json_object(text: str | None) -> dict[str, Any]:
 
 
 def to_json(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"))
+    """A file's name need not be text, and then holds surrogates that no JSON reader takes."""
+    return (
+        json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+        .encode(errors="replace")
+        .decode()
+    )

@@ -12,7 +12,7 @@ from longpole.formats.rocpd import counters, extensions, system
 from longpole.formats.rocpd.tables import TableReader, recordings_in, suffixes
 from longpole.formats.sniff import Sniff
 from longpole.formats.sqlite import Columns, open_database
-from longpole.model import domains
+from longpole.model import domains, repeats
 from longpole.model.builder import Builder
 from longpole.model.columns import I64, NULL, group_rows, locate, or_else, per_distinct, pick
 from longpole.model.events import (
@@ -39,7 +39,7 @@ def read(paths: list[Path], builder: Builder) -> None:
         with open_database(path) as database:
             for tables in recordings_in(path, database):
                 if (identity := tables.identity()) in seen:
-                    notice = extensions.repeated(path, seen[identity])
+                    notice = repeats.repeated(path, seen[identity])
                     builder.warn(notice.code, notice.message)
                 else:
                     seen[identity] = path
@@ -56,6 +56,8 @@ class _Recording:
         self.strings, self.events = self._table("string"), self._table("event")
         self.regions, self.dispatches = self._table("region"), self._table("kernel_dispatch")
         self.threads = {row["id"]: row for row in tables.rows("info_thread")}
+        for process in self.processes.values():
+            process.unread = tables.unknown()
         self.first = next(iter(self.processes.values()))
         self.process_index: dict[int, int] = {}
         self.span_events: list[tuple[I64, I64]] = []
@@ -200,7 +202,9 @@ class _Recording:
     ) -> tuple[int, int]:
         extras = extensions.json_object(extdata)
         flags = sum(flag for key, flag in extensions.FLAG_KEYS.items() if extras.get(key))
-        if kind is Kind.CALL and domains.is_marker_category(category):
+        if kind is Kind.CALL and (
+            domains.is_marker_category(category) or category == extensions.RUNNING
+        ):
             kind = Kind.MARKER
             flags |= DETACHED if name == extensions.PROCESS_RANGE else 0
             name = str(extras.get("message", name))

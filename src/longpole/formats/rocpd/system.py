@@ -17,8 +17,8 @@ from longpole.model.system import (
     Process,
     Queue,
     Track,
-    rank_from,
 )
+from longpole.ranks import rank_from, size_from
 
 R = TypeVar("R", Host, Agent, Queue, CodeObject, KernelSymbol, Counter)
 
@@ -44,7 +44,7 @@ def read_processes(tables: TableReader, source: str, facts: extensions.Facts) ->
     """By row id, which is not always the pid."""
     hosts = {row["id"]: _record(Host, row) for row in tables.rows("info_node")}
     # Ids are unique in a recording, so its processes can share these tables.
-    owned = {
+    owned: dict[str, Any] = {
         attribute: {row["id"]: _record(cls, row) for row in tables.rows(table)}
         for table, attribute, cls in _OWNED
     }
@@ -58,6 +58,7 @@ def read_processes(tables: TableReader, source: str, facts: extensions.Facts) ->
             host=hosts.get(row["nid"], Host()),
             ppid=row["ppid"],
             rank=rank_from(environment) if facts.rank is None else facts.rank,
+            world_size=facts.world_size or size_from(environment),
             guid=row["guid"],
             command=row["command"],
             environment=environment,

@@ -65,9 +65,9 @@ class TableReader:
     def identity(self) -> object:
         """Equal for copies of a recording. A guid is not enough: parts cut from one recording share it."""
         process = next(iter(self.rows("info_process")), {})
-        timed = dict.fromkeys(["region", "kernel_dispatch", "memory_copy"], "end") | {
-            "sample": "timestamp"
-        }
+        timed = dict.fromkeys(
+            ["region", "kernel_dispatch", "memory_copy", "memory_allocate"], "end"
+        ) | {"sample": "timestamp"}
         ends = (self.database.total(self._name(table), column) for table, column in timed.items())
         return process.get("guid"), process.get("pid"), process.get("start"), *ends
 
@@ -78,6 +78,19 @@ class TableReader:
             for name in self.database.tables
             if name.endswith(self.suffix) and name.startswith("rocpd_")
         ]
+
+    def unknown(self) -> list[str]:
+        """The tables and columns that no version which we know has."""
+        found = []
+        for table in self.stored_tables():
+            known = {"id", "guid", *(column.name for column in schema.ANY_VERSION.get(table, []))}
+            extra = [
+                f"{table}.{c}"
+                for c in self.database.column_types(self._name(table))
+                if c not in known
+            ]
+            found += extra if table in schema.ANY_VERSION else [table]
+        return found
 
     def _name(self, table: str) -> str:
         return f"rocpd_{table}{self.suffix}"

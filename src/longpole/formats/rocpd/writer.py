@@ -15,7 +15,8 @@ from longpole.formats.rocpd.devices import Devices
 from longpole.formats.rocpd.events import EventRows, Strings, fill_ids
 from longpole.formats.rocpd.samples import SampleRows
 from longpole.formats.rocpd.tables import TableWriter, Values, create_recording
-from longpole.model.columns import I64, Ints, Text, or_else
+from longpole.model import stacks
+from longpole.model.columns import I64, Ints, Text, or_else, per_distinct, pick
 from longpole.model.events import Details
 from longpole.model.system import Track
 from longpole.model.trace import Trace
@@ -97,8 +98,21 @@ class _Recording:
             tid=self._or_main_thread(rows.tid),
             agent_id=self.devices.agent_of(rows.event),
             stream_id=self.devices.stream_of(rows.event),
-            # AMD's views drop a dispatch whose label is NULL rather than empty.
-            region_name_id=self.strings.of_texts(self.trace, rows.region_name, missing=""),
+            region_name_id=or_else(
+                self.strings.of_texts(self.trace, rows.region_name), self._marker_ids(rows.event)
+            ),
+        )
+
+    def _marker_ids(self, work: Ints) -> I64:
+        """For kernel rename. AMD's views drop a dispatch whose label is NULL rather than empty."""
+        trace = self.trace
+        marker = (
+            pick(trace.spans.label, stacks.nearest(trace, stacks.is_marker)[work])
+            if len(work)
+            else work
+        )
+        return per_distinct(
+            lambda label: self.strings.id(trace.labels[label].name if label >= 0 else ""), marker
         )
 
     def _write_copies(self) -> None:
@@ -140,6 +154,7 @@ class _Recording:
             clock=self.process.clock,
             wall_offset=self.process.wall_offset,
             rank=self.process.rank,
+            world_size=self.process.world_size,
             ending=self.process.ending,
             overhead_ns=self.process.overhead_ns,
             throttled=list(self.process.throttled.items()),

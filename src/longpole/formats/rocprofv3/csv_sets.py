@@ -161,10 +161,11 @@ def _with_sound_times(path: Path, rows: Columns, ends_well: bool, builder: Build
     if lost := np.count_nonzero(~keep):
         builder.warn("skipped_events", f"{path}: skipped {lost:,} rows that lack a whole time.")
     times = np.concatenate([start[keep], end[keep]])
-    if len(times) >= 8 and (times >= 10**15).all() and not (times % 10).any():
+    unit = 10 ** max(0, len(str(times.max(initial=0))) - 15)
+    if len(times) >= 8 and unit > 1 and not (times % unit).any():
         builder.warn(
             "rounded_times",
             f"{path}: every time ends in 0, as after a spreadsheet has kept only 15 digits. Times "
-            f"may be off by {10 ** (len(str(times.max())) - 15):,} ns.",
+            f"may be off by {unit:,} ns.",
         )
     return {name: column[keep] for name, column in rows.items()}

@@ -1,0 +1,248 @@
+/* MPI's calls, and what each sent, received or completed. Matching them is left to the reader. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtimes/mpi_library.h"
+#include "runtimes/mpi_places.h"
+
+struct watched {
+    struct lp_call call;
+    const char *symbol;
+    struct places at;
+    bool has_large_counts;
+    void *_Atomic real;
+    _Atomic bool must_narrow;
+};
+
+/* One call in progress. */
+struct visit {
+    const struct mpi_abi *abi;
+    const struct watched *function;
+    const struct places *at;
+    word *arguments;
+    int many;
+    char *requests, *statuses; /* The handles as they were: completing one resets it. */
+};
+
+#define ARGUMENT(name) (visit->arguments[visit->at->name - 1])
+
+enum { ON_STACK = 32, LARGEST_STATUS = 24 };
+
+static word handle(const struct mpi_abi *abi, word argument)
+{
+    return abi->handle_size == sizeof(int) ? (uint32_t)argument : argument;
+}
+
+static word handle_at(const struct mpi_abi *abi, const void *array, int index)
+{
+    word found = 0;
+    memcpy(&found, (const char *)array + (size_t)index * abi->handle_size, abi->handle_size);
+    return found;
+}
+
+/* The same at every member: a hash of the members' ranks in the world. */
+static uint64_t hash_of_group(const struct mpi_abi *abi, word group, int *size)
+{
+    word world = 0;
+    PMPI(Comm_group, abi->world, (word)&world);
+    PMPI(Group_size, group, (word)size);
+    uint64_t hash = 0;
+    for (int first = 0; first < *size; first += 256) {
+        int ranks[256], in_world[256], count = *size - first < 256 ? *size - first : 256;
+        for (int i = 0; i < count; i++)
+            ranks[i] = first + i;
+        PMPI(Group_translate_ranks, group, (word)count, (word)ranks, world, (word)in_world);
+        hash = lp_hash(in_world, (size_t)count * sizeof *in_world, hash);
+    }
+    PMPI(Group_free, (word)&world);
+    PMPI(Group_free, (word)&group);
+    return hash;
+}
+
+static void describe_communicator(const struct mpi_abi *abi, word new, word like)
+{
+    word group = 0;
+    int rank = 0, size = 0, remote_size = 0, is_inter = 0;
+    uint64_t remote = 0;
+    PMPI(Comm_rank, like, (word)&rank);
+    PMPI(Comm_group, like, (word)&group);
+    uint64_t local = hash_of_group(abi, group, &size);
+    PMPI(Comm_test_inter, like, (word)&is_inter);
+    if (is_inter && PMPI(Comm_remote_group, like, (word)&group) == 0)
+        remote = hash_of_group(abi, group, &remote_size);
+    FACT(LP_COMMUNICATOR, (int64_t)new, (int64_t)local, rank, size, (int64_t)remote, remote_size);
+}
+
+static int64_t bytes_of(const struct visit *visit)
+{
+    int size = 0;
+    if (!visit->at->count)
+        return -1;
+    int64_t count =
+        visit->function->has_large_counts ? (int64_t)ARGUMENT(count) : (int)ARGUMENT(count);
+    if (count > 0)
+        PMPI(Type_size, handle(visit->abi, ARGUMENT(type)), (word)&size);
+    return count * size;
+}
+
+static void note_operation(const struct visit *visit, enum lp_pattern pattern, int peer, int tag)
+{
+    const struct places *at = visit->at;
+    word comm = at->comm ? handle(visit->abi, ARGUMENT(comm)) : visit->abi->world;
+    word request = at->request ? handle_at(visit->abi, (void *)ARGUMENT(request), 0) : 0;
+    bool has_size = pattern != LP_RECEIVES && pattern != LP_LOOKS;
+    if (peer != visit->abi->nobody || at->pattern)
+        FACT(at->is_persistent ? LP_PREPARED : LP_POSTED, pattern, (int64_t)comm, peer, tag,
+             has_size ? bytes_of(visit) : -1, (int64_t)request);
+}
+
+static const int *source_and_tag(const struct visit *visit, int index)
+{
+    return (const int *)(visit->statuses + (size_t)index * visit->abi->status_size) +
+           visit->abi->source_at;
+}
+
+static void note_requests(const struct visit *visit)
+{
+    const struct places *at = visit->at;
+    int count = at->done ? *(int *)ARGUMENT(done) : at->indices ? 1 : visit->many;
+    for (int i = 0; i < count; i++) {
+        int index = at->indices ? ((int *)ARGUMENT(indices))[i] : i, is_cancelled = 0;
+        if (index < 0)
+            continue;
+        int64_t request = (int64_t)handle_at(visit->abi, visit->requests, index);
+        if (!at->status) {
+            FACT(at->restarts ? LP_RESTARTED : LP_ABANDONED, request);
+            continue;
+        }
+        const int *status = source_and_tag(visit, i);
+        PMPI(Test_cancelled, (word)(status - visit->abi->source_at), (word)&is_cancelled);
+        FACT(LP_COMPLETED, request, status[0], status[1], is_cancelled);
+    }
+}
+
+static void note_facts(const struct visit *visit)
+{
+    const struct places *at = visit->at;
+    const struct mpi_abi *abi = visit->abi;
+    if (at->starts)
+        describe_communicator(abi, abi->world, abi->world);
+    if (at->to)
+        note_operation(visit, at->is_synchronous ? LP_HANDS_OVER : LP_SENDS, (int)ARGUMENT(to),
+                       (int)visit->arguments[at->to]);
+    if (at->from) {
+        int asked[] = {(int)ARGUMENT(from), (int)visit->arguments[at->from]};
+        const int *got = at->status ? source_and_tag(visit, 0) : asked;
+        note_operation(visit, at->only_looks ? LP_LOOKS : LP_RECEIVES, got[0], got[1]);
+    }
+    if (at->pattern)
+        note_operation(visit, at->pattern, at->root ? (int)ARGUMENT(root) : -1, 0);
+    if (at->requests)
+        note_requests(visit);
+    word created = at->created ? handle_at(abi, (void *)ARGUMENT(created), 0) : 0;
+    /* A duplicate that is still being made cannot be asked about. */
+    if (created && created != abi->no_communicator)
+        describe_communicator(abi, created, at->request ? ARGUMENT(comm) : created);
+}
+
+/* A loop of polls is recorded as one call, from its first poll to the one that succeeds. */
+static LP_THREAD_LOCAL struct {
+    uint64_t first, last, count;
+} polls;
+
+/* In clock ticks, which are a nanosecond or somewhat less. */
+enum { LONGEST_LOOP_BODY = 50000, POLLS_OF_A_SPIN = 200 };
+
+static uint64_t start_of_polling(uint64_t now)
+{
+    /* One pause after so many quick polls is the scheduler's doing, and not the program's. */
+    if (now - polls.last > LONGEST_LOOP_BODY) {
+        polls.first = polls.count >= POLLS_OF_A_SPIN ? polls.first : now;
+        polls.count = 0;
+    }
+    polls.count++;
+    return polls.first;
+}
+
+static int call_real(const struct watched *function, const word *arguments)
+{
+    return function->must_narrow ? mpi_call_narrowed(function->real, &function->at, arguments)
+                                 : (int)forward(function->real, arguments);
+}
+
+static void find_real(struct watched *function, void *caller)
+{
+    void *found = mpi_find(function->symbol, caller);
+    function->must_narrow = !found && function->has_large_counts;
+    function->real = function->must_narrow ? mpi_find(function->call.name, caller) : found;
+}
+
+static int call_and_note(struct watched *function, struct visit *visit)
+{
+    const struct places *at = visit->at;
+    uint64_t start = at->flag ? start_of_polling(lp_now()) : lp_now();
+    uint32_t id = at->flag ? 0 : lp_begin_call(&function->call, start);
+    word freed =
+        at->freed && ARGUMENT(freed) ? handle_at(visit->abi, (void *)ARGUMENT(freed), 0) : 0;
+    int error = call_real(function, visit->arguments);
+    if (at->flag && !error && !*(int *)ARGUMENT(flag)) {
+        polls.last = lp_now();
+        return error;
+    }
+    polls.last = polls.count = 0;
+    id = at->flag ? lp_begin_call(&function->call, start) : id;
+    if (!error && freed)
+        FACT(LP_COMMUNICATOR, (int64_t)freed, 0, 0, 0, 0, 0);
+    if (!error)
+        note_facts(visit);
+    lp_end_call(id);
+    return error;
+}
+
+static int watch(struct watched *function, word *arguments, void *caller)
+{
+    if (!function->real)
+        find_real(function, caller);
+    if (!function->real)
+        return -1; /* The program only asked whether it has MPI, and found us. */
+    const struct mpi_abi *abi = lp_watches_runtimes() ? mpi_abi() : NULL;
+    struct visit *visit = &(struct visit){abi, function, &function->at, arguments, 1, NULL, NULL};
+    visit->many = visit->at->many ? (int)ARGUMENT(many) : 1;
+    if (!abi || visit->many < 0 || (visit->at->requests && !ARGUMENT(requests)))
+        return call_real(function, arguments);
+
+    word room[ON_STACK * (1 + LARGEST_STATUS / sizeof(word))];
+    size_t many = (size_t)visit->many + 1;
+    word *scratch = many <= ON_STACK ? room : malloc(many * (sizeof(word) + LARGEST_STATUS));
+    if (!scratch)
+        return call_real(function, arguments);
+    if (visit->at->requests)
+        visit->requests =
+            memcpy(scratch, (void *)ARGUMENT(requests), (many - 1) * abi->handle_size);
+    /* Only the status says where a message came from, so we ask for it even if the program does
+     * not. */
+    if (visit->at->status && ARGUMENT(status) == abi->ignored_status)
+        ARGUMENT(status) = (word)memset(scratch + many, 0, many * LARGEST_STATUS);
+    visit->statuses = visit->at->status ? (char *)ARGUMENT(status) : NULL;
+    int error = call_and_note(function, visit);
+    if (scratch != room)
+        free(scratch);
+    return error;
+}
+
+#define DEFINE(symbol, name, large, ...)                                                           \
+    LP_PUBLIC int symbol(PARAMETERS)                                                               \
+    {                                                                                              \
+        static struct watched function = {{"mpi", "MPI_" #name, NULL, {0}},                        \
+                                          #symbol,                                                 \
+                                          {.starts = false, __VA_ARGS__},                          \
+                                          large,                                                   \
+                                          NULL,                                                    \
+                                          false};                                                  \
+        return watch(&function, (word[])ARGUMENTS, __builtin_return_address(0));                   \
+    }
+#define WATCH(name, ...) DEFINE(MPI_##name, name, false, __VA_ARGS__)
+#define LARGE(name, ...) WATCH(name, __VA_ARGS__) DEFINE(MPI_##name##_c, name, true, __VA_ARGS__)
+
+#pragma GCC diagnostic ignored "-Woverride-init"
+#include "runtimes/mpi_functions.h"

@@ -1,0 +1,172 @@
+"""Each rank's communication as transfer and waiting, and the rank that keeps the others waiting."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from longpole.analysis.ranks.waits import Cause, Communication, Needs, communication, is_set_up
+from longpole.analysis.timeline import Timeline, path_labels
+from longpole.model import events, stacks
+from longpole.model.columns import F64, I64, best_of_each, group_rows, pick, sum_by
+from longpole.model.events import Kind, Label
+from longpole.model.exchanges import Pattern
+from longpole.model.trace import Trace
+
+_WORTH_NAMING = 0.01
+_MOST = 0.75
+
+
+@dataclass(frozen=True)
+class RankTime:
+    name: str
+    rank: int | None
+    transfer_ns: int
+    late_sender_ns: int
+    late_receiver_ns: int
+    collective_wait_ns: int
+    collectives: int
+    times_last: int
+    caused_wait_ns: int
+    """Summed over the ranks that waited for it."""
+
+
+@dataclass(frozen=True)
+class Straggler:
+    name: str
+    rank: int | None
+    times_last: int
+    collectives: int
+    caused_wait_ns: int
+    doing: str
+    doing_ns: int
+    """What it spent most time in while others waited for it, and how much."""
+    caller: str | None
+
+
+def rank_times(trace: Trace, timeline: Timeline) -> tuple[list[RankTime], Straggler | None]:
+    found, spans, size = communication(trace), trace.spans, len(trace.processes)
+    # Ranks wait in MPI_Init for the launcher, and not for anything that the program does.
+    counts = ~trace.labels_where(lambda label: label.name.startswith("MPI_Init"))[spans.label]
+    calls = np.unique(np.append(found.parts.posted, found.parts.done[found.parts.done >= 0]))
+    calls, needs = calls[counts[calls]], found.needs.take(counts[found.needs.span])
+    needs = needs.take(best_of_each(needs.span, spans.start[needs.other]))
+    wait = (
+        spans.start[needs.other].clip(spans.start[needs.span], spans.end[needs.span])
+        - spans.start[needs.span]
+    )
+    waiter, culprit = trace.process_of(needs.span), trace.process_of(needs.other)
+    by_cause = [sum_by(waiter, wait * (needs.cause == cause), size) for cause in Cause]
+    transfer = sum_by(trace.process_of(calls), (spans.end - spans.start)[calls], size) - sum(
+        by_cause
+    )
+    columns = (
+        transfer,
+        *by_cause,
+        *_times_last(trace, found),
+        sum_by(culprit, wait * (culprit != waiter), size),
+    )
+    rows = {
+        process: RankTime(
+            trace.process_name(process),
+            trace.processes[process].rank,
+            *(int(c[process]) for c in columns),
+        )
+        for process in np.unique(trace.process_of(calls)).tolist()
+    }
+    delays = np.bincount(
+        np.unique(needs.other, return_inverse=True)[1], wait * (culprit != waiter)
+    ).astype(float)
+    worst = max(rows, key=lambda process: rows[process].caused_wait_ns, default=-1)
+    straggler = None
+    if len(rows) > 1 and _stands_out(trace, rows[worst], len(rows), delays):
+        row, doing = (
+            rows[worst],
+            _doing(trace, timeline, needs.take((culprit == worst) & (wait > 0))),
+        )
+        straggler = Straggler(
+            row.name, row.rank, row.times_last, row.collectives, row.caused_wait_ns, *doing
+        )
+    return sorted(rows.values(), key=lambda row: (row.rank is None, row.rank or 0)), straggler
+
+
+def _uncertainty(trace: Trace) -> int:
+    return max((clock.uncertainty_ns for clock in trace.clocks), default=0)
+
+
+def _times_last(trace: Trace, found: Communication) -> tuple[I64, I64]:
+    """By process: its collectives, and those to which it came last by more than the clocks are unsure."""
+    parts, size = found.parts, len(trace.processes)
+
+    counts = (parts.pattern >= Pattern.ALL_TO_ALL) & ~trace.labels_where(is_set_up)[
+        trace.spans.label[parts.posted]
+    ]
+    arrival, exchange = found.arrival[counts], parts.exchange[counts]
+    order = np.lexsort((trace.spans.start[arrival], exchange))
+    arrival, exchange = arrival[order], exchange[order]
+    is_last = (exchange != np.append(exchange[1:], -1)) & (exchange == np.append(-1, exchange[:-1]))
+    is_last &= np.diff(trace.spans.start[arrival], prepend=0) > _uncertainty(trace)
+    process = trace.process_of(arrival)
+    return np.bincount(process, minlength=size), np.bincount(process[is_last], minlength=size)
+
+
+def _stands_out(trace: Trace, worst: RankTime, ranks: int, delays: F64) -> bool:
+    """It caused most of the waiting, or far more than if each delay had fallen to a random rank."""
+    by_chance = delays.sum() / ranks + 3 * np.sqrt((delays**2).sum() * (ranks - 1)) / ranks
+    least = max(
+        _WORTH_NAMING * (trace.end_ns - trace.start_ns), worst.collectives * _uncertainty(trace)
+    )
+    caused = worst.caused_wait_ns
+    return bool(caused >= min(_MOST * delays.sum(), by_chance) and caused / (ranks - 1) > least)
+
+
+def _doing(trace: Trace, timeline: Timeline, needs: Needs) -> tuple[str, int, str | None]:
+    spans = trace.spans
+    needs = needs.take(best_of_each(needs.other, -spans.start[needs.span]))
+    track, start, end = spans.track[needs.other], spans.start[needs.span], spans.start[needs.other]
+    # A device or a library's own thread is idle because of the thread that gives it work.
+    issuer = _issuing_tracks(trace, needs.other)
+    interval, piece, start, end = timeline.cut(track, start, end)
+    is_idle = (timeline.span[piece] < 0) | trace.labels_where(_is_wait)[
+        pick(spans.label, timeline.span[piece], 0)
+    ]
+    is_idle &= issuer[interval] != track[interval]
+    _, other_piece, other_start, other_end = timeline.cut(
+        issuer[interval[is_idle]], start[is_idle], end[is_idle]
+    )
+    piece = np.append(piece[~is_idle], other_piece)
+    time = np.append((end - start)[~is_idle], other_end - other_start)
+    above = pick(stacks.above(trace), timeline.span[piece])
+    caller = pick(spans.label, pick(stacks.nearest(trace, _is_the_program_s), above))
+    firsts, group = group_rows(timeline.label[piece], caller)
+    totals = sum_by(group, time, len(firsts))
+    top = firsts[np.argmax(totals)]
+    name = path_labels(trace)[timeline.label[piece[top]]].name
+    return name, int(totals.max()), trace.labels[caller[top]].name if caller[top] >= 0 else None
+
+
+def _issuing_tracks(trace: Trace, rows: I64) -> I64:
+    spans = trace.spans
+    main = {
+        t.process: i for i, t in enumerate(trace.tracks) if t.tid == trace.processes[t.process].pid
+    }
+    of_process = np.array([main.get(process, -1) for process in range(len(trace.processes))])[
+        trace.process_of(rows)
+    ]
+    is_gloo = trace.labels_where(lambda label: label.name.startswith("gloo:"))[spans.label[rows]]
+    issuer = np.where(is_gloo, of_process, pick(spans.track, spans.launch[rows]))
+    return np.where(issuer >= 0, issuer, spans.track[rows])
+
+
+def _is_wait(label: Label) -> bool:
+    return label.category == events.WAIT
+
+
+def _is_the_program_s(label: Label) -> bool:
+    return label.kind is Kind.MARKER or label.category in (
+        events.PYTHON,
+        events.NATIVE,
+        "cpu_op",
+        "python_function",
+    )

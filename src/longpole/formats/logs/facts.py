@@ -1,0 +1,65 @@
+"""What the probes of MPI and OpenCL noted about their calls."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from longpole.formats.logs.image import Thread
+from longpole.formats.logs.layout import Record, decode
+from longpole.model.columns import I64, NULL, Table, pick
+
+
+@dataclass(frozen=True, eq=False)
+class RuntimeCalls(Table):
+    """One thread's. A call that was made during a pause has the span -1."""
+
+    entry: I64
+    exit: I64
+    span: I64
+    correlation: I64
+
+
+class Noted(NamedTuple):
+    """A fact, and the call that it was noted in. Outside any, the call is the fact's own moment."""
+
+    start: int
+    end: int
+    tid: int
+    span: int
+    correlation: int
+    fact: int
+    data: bytes
+
+    def numbers(self, count: int) -> tuple[int, ...]:
+        return struct.unpack_from(f"<{count}q", self.data.ljust(8 * count, b"\0"))
+
+    def name(self, after: int) -> str:
+        return decode(self.data[8 * after :])
+
+
+def collect(threads: list[Thread], runtime: list[RuntimeCalls]) -> list[Noted]:
+    """In the order in which their calls ended, which is when each handle became known."""
+    noted: list[Noted] = []
+    for thread, calls in zip(threads, runtime, strict=True):
+        log, rows = thread.log, thread.log.rows(Record.FACT)
+        calls = calls.take(np.argsort(calls.exit))
+        call = np.searchsorted(calls.exit, rows)
+        call[call == len(calls)] = -1
+        call[pick(calls.entry, call, NULL) > rows] = -1
+        columns = (
+            log.time[np.where(call < 0, rows, pick(calls.entry, call))],
+            log.time[np.where(call < 0, rows, pick(calls.exit, call))],
+            np.full(len(rows), log.header.tid),
+            pick(calls.span, call),
+            pick(calls.correlation, call, 0),
+            log.keys(rows),
+        )
+        noted += map(
+            Noted._make,
+            zip(*(c.tolist() for c in columns), log.each_text(Record.FACT), strict=True),
+        )
+    return sorted(noted, key=lambda fact: fact.end)

@@ -1,0 +1,270 @@
+"""Real ranks under both families of MPI. Programs sleep where they are to be late."""
+
+import ctypes.util
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import pytest
+
+import longpole
+from support.commands import LONGPOLE, ROOT, compiled, record_command, script, tool
+from support.readers import sql
+from support.traces import MS, calls, codes, on_path, tiled_path
+
+PRELUDE = """
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+#include <roctx.h>
+#define W MPI_COMM_WORLD
+static int rank, x, y, flag;
+static char big[1 << 20];
+static void late(const char *name, int who) {
+    if (rank == who) { roctxRangePushA(name); usleep(150000); roctxRangePop(); }
+}
+static void body(void);
+int main(int argc, char **argv) {
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(W, &rank);
+    MPI_Barrier(W);
+    body();
+    return MPI_Finalize();
+}
+"""
+
+
+@dataclass
+class Mpi:
+    family: str
+    folder: object
+    env: dict
+
+    def exec(self, ranks):
+        return [tool(f"mpiexec.{self.family}"), "-n", str(ranks)]
+
+    def build(self, body):
+        flags = subprocess.check_output(
+            [*LONGPOLE, "config", "--cflags", "--libs"], text=True
+        ).split()
+        return compiled(
+            self.folder,
+            f"{PRELUDE}static void body(void) {{{body}}}",
+            *flags,
+            compiler=f"mpicc.{self.family}",
+        )
+
+    def record(self, ranks, *command, **options):
+        return record_command(self.folder, *self.exec(ranks), *command, env=self.env, **options)
+
+    def run(self, ranks, *command):
+        return subprocess.run(
+            [*self.exec(ranks), *map(str, command)],
+            env=os.environ | self.env,
+            capture_output=True,
+            text=True,
+            cwd=self.folder,
+            timeout=200,
+        )
+
+
+@pytest.fixture(params=["openmpi", "mpich"])
+def mpi(request, tmp_path):
+    env = {
+        "MPI4PY_MPIABI": request.param,
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "OMPI_MCA_rmaps_base_oversubscribe": "1",
+        "OMPI_MCA_mpi_yield_when_idle": "1",
+        "OMPI_MCA_btl": "self,vader",
+        "OMPI_MCA_oob_tcp_if_include": "lo",
+        "UCX_TLS": "self,sm",
+        "UCX_LOG_LEVEL": "error",
+    }
+    if request.param == "mpich":
+        # mpi4py looks for MPICH's usual file name, which Debian changes.
+        library = subprocess.check_output(
+            [tool("cc"), f"-print-file-name={ctypes.util.find_library('mpich')}"], text=True
+        )
+        (tmp_path / "libmpi.so.12").symlink_to(library.strip())
+        env["LD_LIBRARY_PATH"] = str(tmp_path)
+    return Mpi(request.param, tmp_path, env)
+
+
+# Each rank in turn is late for the other, so the path has to cross at every one of these.
+RELAY = {
+    "blocking": "if (rank) MPI_Send(&x, 1, MPI_INT, 0, 1, W); else MPI_Recv(&x, 1, MPI_INT, 1, 1, W, MPI_STATUS_IGNORE);",
+    "wildcard": """if (!rank) MPI_Send(&x, 1, MPI_INT, 1, 2, W);
+        else { MPI_Irecv(&x, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, W, r); MPI_Waitall(1, r, MPI_STATUSES_IGNORE); }""",
+    "late_receiver": "if (!rank) MPI_Ssend(&x, 1, MPI_INT, 1, 3, W); else MPI_Recv(&x, 1, MPI_INT, 0, 3, W, s);",
+    "large": "if (rank) MPI_Send(big, sizeof big, MPI_CHAR, 0, 4, W); else MPI_Recv(big, sizeof big, MPI_CHAR, 1, 4, W, s);",
+    "any": """if (rank) MPI_Send(&x, 1, MPI_INT, 0, 6, W);
+        else { r[0] = MPI_REQUEST_NULL; MPI_Irecv(&x, 1, MPI_INT, 1, 6, W, r + 1); MPI_Waitany(2, r, &y, s); }""",
+    "allreduce": "MPI_Allreduce(&x, &y, 1, MPI_INT, MPI_SUM, W);",
+    "bcast": "MPI_Bcast(&x, 1, MPI_INT, 1, W);",
+    "reversed_reduce": "MPI_Reduce(&x, &y, 1, MPI_INT, MPI_SUM, 0, reversed);",
+    "nonblocking": "MPI_Ibarrier(copy, r); MPI_Wait(r, s);",
+    "probe": """if (!rank) MPI_Send(&x, 1, MPI_INT, 0, 7, reversed);
+        else { MPI_Probe(1, 7, reversed, s); MPI_Recv(&x, 1, MPI_INT, 1, 7, reversed, s); }""",
+    "persistent": """if (rank) MPI_Send_init(&x, 1, MPI_INT, 0, 8, W, r); else MPI_Recv_init(&x, 1, MPI_INT, 1, 8, W, r);
+        MPI_Start(r); MPI_Waitsome(1, r, &y, &flag, s); MPI_Request_free(r);""",
+    "between_groups": "if (!rank) MPI_Send(&x, 1, MPI_INT, 0, 9, inter); else MPI_Recv(&x, 1, MPI_INT, 0, 9, inter, s);",
+    "sendrecv": "MPI_Sendrecv(&x, 1, MPI_INT, !rank, 9, &y, 1, MPI_INT, !rank, 9, W, s);",
+}
+
+
+def test_the_path_crosses_at_every_kind_of_operation(mpi):
+    steps = "".join(
+        f'late("{name}", {(i + 1) % 2}); {code}' for i, (name, code) in enumerate(RELAY.items())
+    )
+    trace = mpi.record(
+        2,
+        mpi.build(f"""
+        MPI_Request r[2]; MPI_Status s[2]; MPI_Comm reversed, copy, alone, inter;
+        MPI_Comm_split(W, 0, -rank, &reversed); MPI_Comm_dup(W, &copy);
+        MPI_Comm_split(W, rank, 0, &alone); MPI_Intercomm_create(alone, 0, W, !rank, 0, &inter);
+        MPI_Irecv(&x, 1, MPI_INT, 1, 1, W, r); MPI_Cancel(r); MPI_Wait(r, s);
+        MPI_Send(&x, 1, MPI_INT, MPI_PROC_NULL, 1, W); MPI_Barrier(W);
+        {steps}"""),
+    ).trace
+    path = tiled_path(trace)
+    assert {name for name, time in on_path(path).items() if time > 100 * MS} >= set(RELAY)
+    assert not codes(path) & {
+        "unmatched_communication",
+        "unlinked_processes",
+        "missing_ranks",
+        "partly_recorded",
+    }
+    gain = longpole.whatif(trace, {f"marker:{name}": 2 for name in RELAY})
+    assert gain.measured_ns - gain.predicted_ns > 0.9 * 75 * MS * len(RELAY)
+    ranks = longpole.breakdown(trace).ranks
+    assert all(
+        min(r.late_sender_ns, r.late_receiver_ns, r.collective_wait_ns) > 50 * MS for r in ranks
+    )
+
+
+def test_a_loop_of_tests_is_one_wait(mpi):
+    trace = mpi.record(
+        2,
+        mpi.build("""
+        MPI_Request r; late("sender", 1);
+        if (rank) MPI_Send(&x, 1, MPI_INT, 0, 0, W);
+        else { MPI_Irecv(&x, 1, MPI_INT, 1, 0, W, &r); while (!flag) MPI_Test(&r, &flag, MPI_STATUS_IGNORE); }
+        late("receiver", 0);"""),
+    ).trace
+    assert calls(trace)["MPI_Test"] == 1
+    assert not codes(longpole.summary(trace)) & {"unmatched_communication"}
+
+
+def test_the_straggler_of_a_live_job(mpi):
+    program = mpi.build(
+        'for (int i = 0; i < 8; i++) { late("load", 1); MPI_Allreduce(&x, &y, 1, MPI_INT, MPI_SUM, W); }'
+    )
+    late = longpole.breakdown(mpi.record(2, program).trace).straggler
+    assert (late.rank, late.doing, late.collectives) == (1, "load", 9)
+    assert late.times_last >= 8
+    assert late.caused_wait_ns > 8 * 100 * MS
+
+
+def test_what_is_sent_during_a_pause_is_still_counted(mpi):
+    program = mpi.build("""
+        for (int i = 0; i < 3; i++) {
+            if (!rank) i == 2 ? roctxProfilerResume(0) : roctxProfilerPause(0);
+            late(i == 2 ? "last" : "early", 1);
+            if (rank) MPI_Send(&x, 1, MPI_INT, 0, 0, W); else MPI_Recv(&x, 1, MPI_INT, 1, 0, W, MPI_STATUS_IGNORE);
+        }""")
+    trace = mpi.record(2, program).trace
+    assert calls(trace)["MPI_Recv"] == 1
+    assert longpole.breakdown(trace).ranks[0].late_sender_ns > 100 * MS
+
+
+def test_a_launcher_for_each_rank_gives_one_package_and_never_mixes_runs(mpi):
+    program = mpi.build(
+        'for (int i = 0; i <= rank; i++) { roctxRangePushA("range"); roctxRangePop(); }'
+    )
+    out = mpi.folder / "job.rpdb"
+
+    def counts():
+        query = "SELECT count(*) FROM regions WHERE category GLOB 'MARKER*'"
+        listed = [process.source for process in longpole.load(out / "index.yaml").processes]
+        return [sql(out / path, query)[0][0] for path in listed]
+
+    done = mpi.run(4, *LONGPOLE, "run", "-o", out, "--", program)
+    assert (
+        done.returncode,
+        done.stderr.count("The long pole") + done.stderr.count("No one name"),
+    ) == (0, 1)
+    assert counts() == [1, 2, 3, 4]
+    assert "add --force" in mpi.run(2, *LONGPOLE, "run", "-o", out, "--", program).stderr
+    assert counts() == [1, 2, 3, 4]
+    assert mpi.run(2, *LONGPOLE, "run", "--force", "-o", out, "--", program).returncode == 0
+    assert counts() == [1, 2]
+    assert "missing_ranks" in codes(longpole.summary(longpole.load(out / "rank-0")))
+
+
+def test_ranks_that_make_no_mpi_call(mpi):
+    trace = mpi.record(
+        2, sys.executable, script(mpi.folder, "import time\ndef rest(): time.sleep(0.1)\nrest()")
+    ).trace
+    assert sorted(process.rank for process in trace.processes if process.rank is not None) == [0, 1]
+    assert calls(trace)["rest"] == 2
+    assert "no_mpi_calls" in codes(longpole.summary(trace))
+
+
+def test_mpi4py_s_executor_and_collectives_give_the_same_results(mpi):
+    program = script(
+        mpi.folder,
+        """
+        import numpy as np
+        from mpi4py import MPI
+        from mpi4py.futures import MPICommExecutor
+
+        def square(n):
+            return n * n
+
+        world = MPI.COMM_WORLD
+        with MPICommExecutor(world) as executor:
+            total = executor and sum(executor.map(square, range(8)))
+        mine, both = np.full(world.rank + 1, world.rank), np.zeros(3, int)
+        world.Allgatherv(mine, [both, [1, 2]])
+        found = world.gather([world.scatter(["a", "bb"]), world.alltoall([world.rank] * 2), both.tolist()])
+        if world.rank == 0:
+            print(total, found)
+        """,
+    )
+    run = mpi.record(2, sys.executable, program)
+    assert run.stdout == "140 [['a', [0, 1], [0, 1, 1]], ['bb', [0, 1], [0, 1, 1]]]\n"
+    made = calls(run.trace)
+    assert (made["square"], made["MPI_Gatherv"], made["MPI_Allgatherv"]) == (8, 2, 2)
+    (messages,) = longpole.query(
+        run.trace, "SELECT sum(name = 'receive'), sum(name GLOB '*send') FROM region_args"
+    ).rows()
+    assert messages[0] == messages[1] >= 16
+    assert "unmatched_communication" not in codes(longpole.summary(run.trace))
+
+
+def test_the_example_names_its_straggler(mpi):
+    trace = mpi.record(2, sys.executable, ROOT / "examples/halo.py").trace
+    late = longpole.breakdown(trace).straggler
+    assert (late.rank, late.doing) == (1, "relax")
+    assert "relax" in [row.name for row in longpole.critical_path(trace, marker="step").rows[:1]]
+
+
+def test_an_mpi_that_we_do_not_know_is_left_alone(tmp_path):
+    library = compiled(
+        tmp_path,
+        "int MPI_Init(void) { return 0; } int MPI_Barrier(int c) { return c + 1; }",
+        "-shared",
+        "-fPIC",
+        name="libserial.c",
+    )
+    program = compiled(
+        tmp_path,
+        "int MPI_Init(void), MPI_Barrier(int); int main() { MPI_Init(); return MPI_Barrier(6); }",
+        library,
+    )
+    run = record_command(tmp_path, program, status=7)
+    assert "left alone" in run.stderr
+    assert not calls(run.trace)
