@@ -9,7 +9,7 @@ from harness import HERE, output_of, print_table, under_longpole
 
 import longpole
 
-ROUNDS = 5
+ROUNDS = 3
 CHANGES = {
     "pipeline": ["compress=4", "upload=4"],
     "small_buffer": ["download=2", "upload=2"],

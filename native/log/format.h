@@ -63,6 +63,8 @@ enum lp_type {
     LP_READ,         /* Likewise. */
     LP_CONNECTED, /* Payload: a socket. Data: a number whose low bit alone differs at its peer. */
     LP_FACT,      /* Key: enum lp_fact. Text: its 8-byte numbers, and for some a name. */
+    LP_COUNTED, /* Text: 8-byte numbers: an id of the counters, ns enabled, ns running, each count.
+                 */
 };
 
 enum lp_fact {

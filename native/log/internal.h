@@ -37,3 +37,8 @@ size_t lp_read_file(const char *path, char *buffer, size_t capacity);
 void lp_close_log(bool trim);
 void lp_request_clock_pair(void);
 void lp_append_farewell(uint64_t object);
+
+extern bool lp_counts;
+void lp_choose_counters(void);
+void lp_read_counters(void);
+void lp_close_counters(void);

@@ -45,12 +45,16 @@ static void begin(uint32_t key, const char *text)
     if (atomic_load_explicit(&lp_gates, memory_order_relaxed) & LP_OUTSIDE)
         lp_gate_range_begins(key, text, size);
     bool wanted = is_wanted();
+    if (lp_counts && wanted && records(LP_CORE_TABLE))
+        lp_read_counters();
     if (records(LP_CORE_TABLE))
         lp_append_text(wanted ? LP_BEGIN : LP_BEGIN_UNSEEN, key, text, wanted ? size : 0);
 }
 
 static void end(uint32_t key)
 {
+    if (lp_counts && records(LP_CORE_TABLE))
+        lp_read_counters();
     if (records(LP_CORE_TABLE))
         lp_append(LP_END, key);
     if (atomic_load_explicit(&lp_gates, memory_order_relaxed) & LP_OUTSIDE)

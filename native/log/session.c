@@ -67,6 +67,7 @@ static void begin(struct lp_session *session)
     lp_append_number(LP_RECEIVE, LP_OBJECT(LP_PROCESS_START, session->header.pid), 1);
     lp_request_clock_pair(); /* It takes two pairs to give the TSC's rate. */
     lp_describe_start();
+    lp_choose_counters();
     lp_begin_gate();
 }
 
@@ -117,6 +118,7 @@ static void end_thread(void *unused)
     bool is_current = lp_session() && lp_cursor.session == lp_session();
     if (is_current)
         lp_append_farewell(LP_OBJECT(LP_THREAD_END, pthread_self()));
+    lp_close_counters();
     lp_close_log(is_current);
 }
 
@@ -129,7 +131,8 @@ static void after_fork_in_child(void)
 {
     int saved_errno = errno;
     lp_switches->session = NULL;
-    lp_close_log(false); /* The file is still the parent's. */
+    lp_close_log(false); /* The file is still the parent's, and so are the counters. */
+    lp_close_counters();
     struct lp_session *session = inherited ? new_pages(sizeof *session) : NULL;
     if (session) {
         *session = *inherited;

@@ -1,6 +1,8 @@
 /* MPI's calls, and what each sent, received or completed. Matching them is left to the reader. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <time.h>
 
 #include "runtimes/mpi_library.h"
 #include "runtimes/mpi_places.h"
@@ -148,19 +150,35 @@ static void note_facts(const struct visit *visit)
 /* A loop of polls is recorded as one call, from its first poll to the one that succeeds. */
 static LP_THREAD_LOCAL struct {
     uint64_t first, last, count;
+    int64_t ran_us, sleeps;
 } polls;
 
-/* In clock ticks, which are a nanosecond or somewhat less. */
-enum { LONGEST_LOOP_BODY = 50000, POLLS_OF_A_SPIN = 200 };
+/* In clock ticks, which are a nanosecond or somewhat less. A loop that does more is working. */
+enum { LONGEST_LOOP_BODY = 8000, POLLS_BETWEEN_LOOKS = 128, LONGEST_STRETCH_US = 2000 };
+
+/* Whether the thread has neither slept nor done much since it was last asked. */
+static bool has_only_polled(void)
+{
+    struct rusage used;
+    struct timespec ran;
+    getrusage(RUSAGE_THREAD, &used);
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &ran);
+    int64_t ran_us = ran.tv_sec * 1000000 + ran.tv_nsec / 1000;
+    bool is_same = used.ru_nvcsw == polls.sleeps && ran_us - polls.ran_us < LONGEST_STRETCH_US;
+    polls.ran_us = ran_us;
+    polls.sleeps = used.ru_nvcsw;
+    return is_same;
+}
 
 static uint64_t start_of_polling(uint64_t now)
 {
-    /* One pause after so many quick polls is the scheduler's doing, and not the program's. */
+    /* A pause after many quick polls may be the scheduler's doing, and not the program's. */
     if (now - polls.last > LONGEST_LOOP_BODY) {
-        polls.first = polls.count >= POLLS_OF_A_SPIN ? polls.first : now;
+        polls.first = polls.count >= POLLS_BETWEEN_LOOKS && has_only_polled() ? polls.first : now;
         polls.count = 0;
     }
-    polls.count++;
+    if (++polls.count % POLLS_BETWEEN_LOOKS == 0)
+        has_only_polled();
     return polls.first;
 }
 

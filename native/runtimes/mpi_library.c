@@ -83,10 +83,16 @@ static void recognise(void)
 {
     word world = variable("ompi_mpi_comm_world");
     if (world)
-        known = (struct mpi_abi){
-            sizeof(void *), 16 + sizeof(size_t), 0, world, variable("ompi_mpi_comm_null"), 0, -2};
+        known = (struct mpi_abi){sizeof(void *),
+                                 16 + sizeof(size_t),
+                                 0,
+                                 world,
+                                 variable("ompi_mpi_comm_null"),
+                                 0,
+                                 -2,
+                                 13};
     else if (is_mpich())
-        known = (struct mpi_abi){sizeof(int), 20, 2, 0x44000000, 0x04000000, 1, -1};
+        known = (struct mpi_abi){sizeof(int), 20, 2, 0x44000000, 0x04000000, 1, -1, 12};
     else
         lp_info("problem", "mpi", 3);
 }

@@ -7,7 +7,7 @@ struct mpi_abi {
     size_t handle_size, status_size;
     int source_at; /* In ints from the start of a status. The tag is the next. */
     word world, no_communicator, ignored_status;
-    int nobody;
+    int nobody, bad_argument;
 };
 
 /* The library's own definition of a function, or NULL. `caller` is an address in the program. */

@@ -7,8 +7,6 @@
 #include "runtimes/mpi_library.h"
 #include "runtimes/mpi_places.h"
 
-enum { BAD_COUNT = 2 }; /* MPI_ERR_COUNT, in every family. */
-
 /* The length of the arrays of counts, which only a root has to give. */
 static int peers(const struct places *at, const word *arguments)
 {
@@ -38,7 +36,7 @@ int mpi_call_narrowed(void *function, const struct places *at, const word *given
             fits &= (narrow[i * length + j] = (int)wide[j]) == wide[j];
         arguments[at->wide_arrays[i] - 1] = wide ? (word)(narrow + i * length) : 0;
     }
-    int error = fits ? (int)forward(function, arguments) : BAD_COUNT;
+    int error = fits ? (int)forward(function, arguments) : mpi_abi() ? mpi_abi()->bad_argument : -1;
     free(narrow);
     return error;
 }

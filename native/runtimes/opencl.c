@@ -39,7 +39,7 @@ static void *ours[MOST_ENTRIES];
 #define CL(function, ...) forward(below[function], (word[14]){__VA_ARGS__})
 
 /* Queues on which only we want profiling, with the properties that the program gave. */
-enum { MOST_QUEUES = 1024, MOST_PROPERTIES = 32 };
+enum { MOST_QUEUES = 1 << 16, MOST_PROPERTIES = 32 };
 static struct queue {
     _Atomic word handle;
     bool is_forced;

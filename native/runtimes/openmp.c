@@ -66,7 +66,7 @@ static uint32_t function_for(const char *construct, const void *code)
             found != code)
             continue;
         if (call->defined_in != lp_session()) {
-            lp_define_at(&call->function, "openmp", construct, code);
+            lp_define_at(&call->function, "openmp", construct, code == construct ? NULL : code);
             call->defined_in = lp_session();
         }
         return call->function.id;

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from longpole.export.sheets import tables
     from longpole.export.writer import Writer
     from longpole.formats.inputs import load
+    from longpole.hardware.machine import Machine
+    from longpole.hardware.measured import counters
     from longpole.model.trace import Trace
     from longpole.model.window import trim
     from longpole.recorder.in_process import record
@@ -26,11 +28,13 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Error",
+    "Machine",
     "Trace",
     "Writer",
     "breakdown",
     "chains",
     "convert",
+    "counters",
     "critical_path",
     "load",
     "mark",
@@ -46,6 +50,8 @@ __all__ = [
 
 _HOMES = {
     "Trace": "model.trace",
+    "Machine": "hardware.machine",
+    "counters": "hardware.measured",
     "Writer": "export.writer",
     "convert": "export.conversion",
     "query": "export.databases",

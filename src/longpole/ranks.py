@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 # From the most telling to the least: a scheduler's number may count only the nodes.
@@ -16,6 +17,18 @@ _SIZES = (
     "MV2_COMM_WORLD_SIZE",
     "SLURM_STEP_NUM_TASKS",
 )
+# From the innermost launcher out. A pod that is yet to run torchrun has RANK, but no LOCAL_RANK.
+_LAUNCHED = [
+    ("RANK", "WORLD_SIZE", "LOCAL_RANK"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+]
+_LAUNCHER = re.compile(
+    r"(\S*python\S* (-\w )*)?(\S*/)?"
+    r"(mpiexec|mpirun|[op]rte(run|d)|hydra_pmi_proxy|torchrun|torch\.distributed\.(run|launch))\b"
+)
 
 
 def rank_from(environment: Mapping[str, str]) -> int | None:
@@ -26,8 +39,21 @@ def size_from(environment: Mapping[str, str]) -> int | None:
     return _first_number(environment, _SIZES)
 
 
+def place_in_job(environment: Mapping[str, str]) -> tuple[int, int] | None:
+    """The rank and the size, if a launcher started this very process as one of several."""
+    for rank, size, *proof in _LAUNCHED:
+        found = _first_number(environment, (rank,)), _first_number(environment, (size,))
+        if found[0] is not None and found[1] and all(name in environment for name in proof):
+            return (found[0], found[1]) if found[1] > 1 else None
+    return None
+
+
 def is_under_mpiexec(environment: Mapping[str, str]) -> bool:
     return "OMPI_COMM_WORLD_RANK" in environment or "PMI_RANK" in environment
+
+
+def is_launcher(command: str | None) -> bool:
+    return bool(_LAUNCHER.match(command or ""))
 
 
 def _first_number(environment: Mapping[str, str], names: tuple[str, ...]) -> int | None:

@@ -268,3 +268,21 @@ def test_an_mpi_that_we_do_not_know_is_left_alone(tmp_path):
     run = record_command(tmp_path, program, status=7)
     assert "left alone" in run.stderr
     assert not calls(run.trace)
+
+
+def test_blame_is_passed_on_to_the_rank_that_was_really_late(mpi):
+    program = mpi.build("""for (int i = 0; i < 3; i++) {
+        late("load", 2); MPI_Reduce(&x, &y, 1, MPI_INT, MPI_SUM, 0, W); MPI_Bcast(&y, 1, MPI_INT, 0, W); }""")
+    late = longpole.breakdown(mpi.record(3, program).trace).straggler
+    assert (late.rank, late.doing) == (2, "load")
+    assert late.caused_wait_ns > 2 * 3 * 100 * MS
+
+
+def test_work_after_polling_in_vain_is_no_wait(mpi):
+    program = mpi.build("""MPI_Request r; late("sender", 1);
+        if (rank) { MPI_Send(&x, 1, MPI_INT, 0, 0, W); return; }
+        MPI_Irecv(&x, 1, MPI_INT, 1, 0, W, &r);
+        for (int i = 0; i < 300 && !flag; i++) MPI_Test(&r, &flag, MPI_STATUS_IGNORE);
+        for (int i = 0; i < 3; i++) late("own", 0);
+        while (!flag) MPI_Test(&r, &flag, MPI_STATUS_IGNORE);""")
+    assert on_path(tiled_path(mpi.record(2, program).trace))["own"] > 400 * MS

@@ -16,7 +16,8 @@ from longpole.analysis.ranks.stragglers import RankTime, Straggler, rank_times
 from longpole.analysis.timeline import Timeline
 from longpole.model.columns import I64, NULL, Bool, group_rows, max_by, pick, rows_by_group, sum_by
 from longpole.model.events import Kind
-from longpole.model.trace import HostClock, Notice, Trace
+from longpole.model.trace import HostClock, Trace
+from longpole.notices import Notice
 
 
 @dataclass(frozen=True)

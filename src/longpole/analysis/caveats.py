@@ -13,8 +13,9 @@ from longpole.analysis.ranks.waits import communication
 from longpole.analysis.route import Route
 from longpole.analysis.timeline import Delay
 from longpole.model.columns import pick, run_starts
-from longpole.model.trace import Notice, Trace
+from longpole.model.trace import Trace
 from longpole.model.units import duration, share
+from longpole.notices import Notice
 
 _WORTH_SAYING = 0.02
 _LARGE = 0.2

@@ -17,7 +17,8 @@ from longpole.analysis.health import health
 from longpole.errors import Error
 from longpole.model.columns import I64, NULL, Bool, pick
 from longpole.model.events import ON_CPU, ON_GPU, ChainFacts
-from longpole.model.trace import Notice, Trace
+from longpole.model.trace import Trace
+from longpole.notices import Notice
 
 _DEVICES = ["none", "cpu", "gpu", "any"]
 _PHASES = ["none", "begin", "end", "delta"]

@@ -12,7 +12,8 @@ from longpole.model import domains
 from longpole.model.columns import per_distinct
 from longpole.model.events import Kind, Label
 from longpole.model.sheet import Sheet
-from longpole.model.trace import Notice, Trace
+from longpole.model.trace import Trace
+from longpole.notices import Notice
 
 _STATISTICS = [
     "Name",

@@ -12,11 +12,12 @@ from longpole.analysis.names import is_communication, shortened
 from longpole.analysis.ranks.waits import communication
 from longpole.analysis.recording_health import recording_notices
 from longpole.analysis.statistics import medians
-from longpole.model.events import SEVERED, UNFINISHED, Kind
+from longpole.model.events import SAMPLED, SEVERED, UNFINISHED, Kind
 from longpole.model.system import Ending
-from longpole.model.trace import Notice, Trace
+from longpole.model.trace import Trace
 from longpole.model.units import count, duration, share
 from longpole.native import loops
+from longpole.notices import Notice
 
 UNDERMINING = {
     "no_device_records": "much of the launched work is missing from the trace",
@@ -26,6 +27,7 @@ UNDERMINING = {
     "no_launches": "nothing in the trace ties the device's work to the host's",
     "concurrent_work": "work on one stream ran side by side, in an order that is not recorded",
     "disjoint_inputs": "the inputs are not one run",
+    "stuck_in_mpi": "the job never finished its communication",
     "dropped_events": "part of the run was not recorded",
 }
 """The warnings under which no verdict is given, and why."""
@@ -43,7 +45,7 @@ def health(trace: Trace) -> list[Notice]:
 
 def _incomplete(runtime: Runtime) -> Iterator[Notice]:
     trace = runtime.trace
-    if not len(trace.spans):
+    if not len(trace.spans) and not any(label.category == SAMPLED for label in trace.labels):
         yield Notice("no_spans", "The trace holds no calls, ranges or device work.")
     cut = [i for i, process in enumerate(trace.processes) if process.ending is Ending.CUT_OFF]
     if cut:

@@ -15,11 +15,13 @@ from longpole.analysis.graph import Evidence
 from longpole.analysis.health import health
 from longpole.analysis.path_rows import Grouping, PathRow, path_rows
 from longpole.analysis.route import Route
+from longpole.analysis.sampled import SampledOnPath, sampled_on_path
 from longpole.analysis.timeline import Delay, path_labels
 from longpole.errors import Error
 from longpole.model import window
 from longpole.model.columns import sum_by
-from longpole.model.trace import Notice, Trace
+from longpole.model.trace import Trace
+from longpole.notices import Notice
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class CriticalPath:
     kinds: dict[str, int]
     tracks: dict[str, int]
     evidence: dict[str, int]
+    sampled: list[SampledOnPath]
     warnings: list[Notice]
     _trace: Trace = field(repr=False, compare=False)
     _route: Route = field(repr=False, compare=False)
@@ -87,14 +90,16 @@ def critical_path(
     evidence = sum_by(route.evidence, route.duration, len(Evidence)).tolist()
     warnings = health(trace) + found.warnings + clamped + caveats(trace, route)
     by_name = path_rows(trace, route)
+    sampled = sampled_on_path(trace, route)
     return CriticalPath(
         start_ns=first,
         end_ns=last,
-        verdict=verdict.verdict(trace, route, by_name, warnings),
+        verdict=verdict.verdict(trace, route, by_name, sampled, warnings),
         rows=by_name if by == "name" else path_rows(trace, route, by),
         kinds={row.kind: row.path_ns for row in path_rows(trace, route, "kind")},
         tracks=_time_by_track(trace, route),
         evidence={str(level): evidence[level] for level in Evidence},
+        sampled=sampled,
         warnings=warnings,
         _trace=trace,
         _route=route,

@@ -11,8 +11,9 @@ import numpy as np
 
 from longpole.analysis.names import shortened
 from longpole.model import events
-from longpole.model.trace import Notice, Trace
+from longpole.model.trace import Trace
 from longpole.model.units import count, duration, share
+from longpole.notices import Notice
 
 _DISTORTING = 0.1
 _NOTICEABLE_NS = 20_000_000

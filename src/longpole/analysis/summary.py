@@ -9,11 +9,13 @@ import numpy as np
 from longpole.analysis import steps
 from longpole.analysis.health import health
 from longpole.analysis.metrics import MetricRow, metric_rows
+from longpole.analysis.sampled import SampledRow, sampled_rows
 from longpole.analysis.statistics import figures, totals
 from longpole.analysis.transfers import CopyRow, MemoryRow, copy_rows, memory_rows
 from longpole.model.columns import I32, I64, Bool, Table
-from longpole.model.events import FRAGMENT, PAUSED, Instants
-from longpole.model.trace import Notice, Trace
+from longpole.model.events import FRAGMENT, PAUSED, SAMPLED
+from longpole.model.trace import Trace
+from longpole.notices import Notice
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Summary:
     """An estimate of what recording added. None for other tools' traces."""
     rows: list[SummaryRow]
     """Largest total first."""
+    sampled: list[SampledRow]
     copies: list[CopyRow]
     memory: list[MemoryRow]
     metrics: list[MetricRow]
@@ -67,8 +70,8 @@ def summary(trace: Trace, *, marker: str | None = None, step: steps.Choice = Non
 
     With a marker or a step, only what ran inside those ranges counts, and the work that they launched.
     """
-    is_chosen, marks = _chosen(trace, marker, step)
-    calls, groups = _calls(trace, is_chosen, marks), len(trace.labels)
+    is_chosen, is_marked = _chosen(trace, marker, step)
+    calls, groups = _calls(trace, is_chosen, is_marked), len(trace.labels)
     own = totals(trace.spans.label[is_chosen], trace.spans.self_ns[is_chosen], groups)
     throttled = {label for process in trace.processes for label in process.throttled}
     rows = [
@@ -83,6 +86,7 @@ def summary(trace: Trace, *, marker: str | None = None, step: steps.Choice = Non
         end_ns=trace.end_ns,
         overhead_ns=sum(process.overhead_ns for process in trace.processes) or None,
         rows=sorted(rows, key=lambda row: (-row.total_ns, row.name)),
+        sampled=sampled_rows(trace, is_marked),
         copies=copy_rows(trace, is_chosen),
         memory=memory_rows(trace),
         metrics=metric_rows(trace),
@@ -94,8 +98,9 @@ def calls_of(trace: Trace, marker: str | None = None, step: steps.Choice = None)
     return _calls(trace, *_chosen(trace, marker, step))
 
 
-def _calls(trace: Trace, is_chosen: Bool, marks: Instants) -> Calls:
-    spans = trace.spans
+def _calls(trace: Trace, is_chosen: Bool, is_marked: Bool) -> Calls:
+    spans, marks = trace.spans, trace.instants.take(trace.marks[is_marked[trace.marks]])
+    marks = marks.take(trace.labels_where(lambda label: label.category != SAMPLED)[marks.label])
     counts = is_chosen & (spans.flags & FRAGMENT == 0)
     return Calls(
         np.append(spans.track[counts], marks.track),
@@ -104,16 +109,14 @@ def _calls(trace: Trace, is_chosen: Bool, marks: Instants) -> Calls:
     )
 
 
-def _chosen(trace: Trace, marker: str | None, step: steps.Choice) -> tuple[Bool, Instants]:
-    """Which spans, and the marks."""
-    spans, marks = trace.spans, trace.instants.take(trace.marks)
+def _chosen(trace: Trace, marker: str | None, step: steps.Choice) -> tuple[Bool, Bool]:
+    """Which spans, and which instants."""
+    spans, marks = trace.spans, trace.instants
     is_real = trace.labels_where(lambda label: label.category != PAUSED)[spans.label]
     if marker is None and step is None:
-        return is_real, marks
+        return is_real, np.ones(len(marks), bool)
     ranges = steps.select(trace, marker, step)
     keep = steps.inside(trace, ranges, spans.track, spans.start, spans.end)
     launched = np.flatnonzero(spans.launch >= 0)
     keep[launched] = keep[spans.launch[launched]]
-    return keep & is_real, marks.take(
-        steps.inside(trace, ranges, marks.track, marks.time, marks.time)
-    )
+    return keep & is_real, steps.inside(trace, ranges, marks.track, marks.time, marks.time)

@@ -11,18 +11,26 @@ from longpole.analysis.health import UNDERMINING
 from longpole.analysis.names import shortened
 from longpole.analysis.path_rows import PathRow
 from longpole.analysis.route import Route
+from longpole.analysis.sampled import SampledOnPath
 from longpole.analysis.timeline import NO_WORK, Delay, is_waiting, path_labels
 from longpole.model import events
 from longpole.model.columns import sum_by
 from longpole.model.events import Kind, Label
-from longpole.model.trace import Notice, Trace
+from longpole.model.trace import Trace
 from longpole.model.units import duration, share
+from longpole.notices import Notice
 
 _DOMINANT = 0.2
 _MOST = 2 / 3
 
 
-def verdict(trace: Trace, route: Route, rows: list[PathRow], warnings: list[Notice]) -> str | None:
+def verdict(
+    trace: Trace,
+    route: Route,
+    rows: list[PathRow],
+    sampled: list[SampledOnPath],
+    warnings: list[Notice],
+) -> str | None:
     labels = path_labels(trace)
     unwatched = np.isin(route.label, [Delay.PAUSED.index(trace), Delay.OUTSIDE.index(trace)])
     route, rows = (
@@ -35,6 +43,7 @@ def verdict(trace: Trace, route: Route, rows: list[PathRow], warnings: list[Noti
     sentences = [
         *_host_or_device(trace, route, total),
         _largest(trace, route, rows[0], total),
+        *_sampled_in(rows[0], sampled),
         *_contention(route, labels, total),
         *(
             ()
@@ -53,6 +62,12 @@ def _largest(trace: Trace, route: Route, top: PathRow, total: int) -> str:
     if top.name == Delay.HOST.value[1]:
         return f"The long pole is {name}: {amount}{_longest_gap(trace, route)}."
     return f"The long pole is {name}: {amount}."
+
+
+def _sampled_in(top: PathRow, sampled: list[SampledOnPath]) -> Iterator[str]:
+    for row in [row for row in sampled if row.during == top.name][:1]:
+        if row.self_ns > _DOMINANT * top.path_ns:
+            yield f"Samples put about {duration(row.self_ns)} of that in {shortened(row.name)}."
 
 
 def _contention(route: Route, labels: list[Label], total: int) -> Iterator[str]:

@@ -20,8 +20,9 @@ from longpole.analysis.timeline import NO_WORK, Pace, is_waiting, path_labels
 from longpole.errors import Error
 from longpole.model.columns import F64, I64, Bool, pick, run_starts
 from longpole.model.events import SUSPENDED, Kind
-from longpole.model.trace import Notice, Trace
+from longpole.model.trace import Trace
 from longpole.native import loops
+from longpole.notices import Notice
 
 _SLOWEST = 1e-4
 _CANDIDATES = 12

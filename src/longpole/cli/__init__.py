@@ -18,6 +18,8 @@ COMMANDS = {
     "whatif": "predict the run time with some work made faster, or rank what to speed up",
     "breakdown": "compute, communication, copies and idle time, per device and step",
     "chains": "the costliest call chains, as omnitrace's critical trace",
+    "counters": "counter values and derived metrics, per kernel or range",
+    "avail": "the agents of a machine, and what each can count",
     "query": "run SQL over traces, with the tables and views of AMD's rocpd",
     "convert": "write CSV, Perfetto, OTF2, rocpd, Chrome JSON, folded stacks or Parquet",
     "merge": "join traces into one rocpd database",

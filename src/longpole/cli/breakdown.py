@@ -78,7 +78,7 @@ def _show_ranks(screen: Screen, result: Breakdown) -> None:
             f"for it in all, while it was mostly in {doing} ({duration(late.doing_ns)}).",
             "bold",
         )
-    else:
+    elif not any(warning.code == "stuck_in_mpi" for warning in result.warnings):
         screen.say("No one rank keeps the others waiting.", "bold")
     # A cut must not hide the ranks that matter most.
     worst = {id(r) for r in screen.first(sorted(result.ranks, key=lambda r: -r.caused_wait_ns))}

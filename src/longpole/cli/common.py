@@ -72,6 +72,20 @@ def add_kernel_name_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, action="store_true", help=f"call kernels by {name}")
 
 
+def add_definition_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--counter-defs", metavar="FILE", help="instead of the installed counter_defs.yaml"
+    )
+    parser.add_argument(
+        "-E",
+        "--extra-counters",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="more counters, in that layout",
+    )
+
+
 def kernel_names(options: argparse.Namespace) -> Style:
     if options.kernel_rename:
         return "marker"

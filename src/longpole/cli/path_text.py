@@ -6,8 +6,8 @@ from longpole.analysis.health import UNDERMINING
 from longpole.analysis.path import CriticalPath
 from longpole.analysis.path_rows import PathRow
 from longpole.cli.screen import Name, Screen, name_of
-from longpole.model.trace import Notice
 from longpole.model.units import duration, share
+from longpole.notices import Notice
 
 _MOST_PARTS = 5
 
@@ -24,6 +24,16 @@ def show_path(screen: Screen, path: CriticalPath) -> None:
         screen.say(f"  by {title + ':':<9} {', '.join(shown[:_MOST_PARTS])}{more}")
     screen.say()
     show_rows(screen, path.rows, total)
+    if path.sampled:
+        screen.say()
+        screen.table(
+            [">about", ">samples", "the path was running", "during"],
+            (
+                [duration(r.self_ns), f"{r.samples:,}", Name(r.name), Name(r.during)]
+                for r in screen.first(path.sampled)
+            ),
+            of=len(path.sampled),
+        )
 
 
 def withheld(warnings: list[Notice]) -> str | None:

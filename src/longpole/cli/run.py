@@ -4,12 +4,16 @@ import argparse
 import os
 import shlex
 import sys
+import time
 from pathlib import Path
 
 import longpole
 from longpole.cli import complain, run_flags
-from longpole.errors import Error
+from longpole.errors import Error, printable
 from longpole.formats import placeholders
+from longpole.formats.logs.control import Settings
+from longpole.recorder.environment import Probes
+from longpole.recorder.folder import INDEX, new_folder
 from longpole.recorder.job import Job
 from longpole.recorder.launcher import Run, launch
 
@@ -37,14 +41,45 @@ def main(options: argparse.Namespace) -> int:
     if not command:
         raise Error("no program to run. Name one: longpole run -- python your_script.py")
     output = options.output and Path(placeholders.expand(options.output, command))
-    settings, probes = run_flags.settings(options), run_flags.probes(options)
-    job = Job.of(output, os.environ)
-    run = launch(
-        command, job.own_folder(options.force) if job else output, settings, probes, options.force
+    settings, passes = run_flags.settings(options), run_flags.passes(options)
+    if len(passes) == 1:
+        return _record(
+            command, output, settings, next(iter(passes.values())), options.force, is_whole=True
+        )
+    if not output and Job.of(None, os.environ):
+        raise Error("several passes of several ranks need a folder in common. Name it with -o.")
+    output = output or new_folder()
+    if (output / INDEX).exists() or {p.name for p in output.glob("p*_[0-9]*")} - passes.keys():
+        raise Error(
+            f"{output} holds a recording of other passes. Remove it, or choose another folder."
+        )
+    for name, probes in passes.items():
+        if status := _record(
+            command, output / name, settings, probes, options.force, is_whole=False
+        ):
+            complain(Error(f"the program failed in {name}, so no further pass was run."))
+            return status
+    print(
+        f"\nlongpole: recorded {len(passes)} passes.\n"
+        f"Next: longpole counters {printable(shlex.quote(str(output)))}",
+        file=sys.stderr,
     )
+    return 0
+
+
+def _record(
+    command: list[str],
+    output: Path | None,
+    settings: Settings,
+    probes: Probes,
+    force: bool,
+    is_whole: bool,
+) -> int:
+    job, replaced_at = Job.of(output, os.environ), time.time() if force else 0
+    run = launch(command, job.own_folder(force) if job else output, settings, probes, force)
     # The status is the program's even if its recording fails: scripts act on it.
     try:
-        _finish(run, job)
+        _finish(run, job, is_whole, replaced_at)
     except Error as error:
         complain(error)
     except KeyboardInterrupt:
@@ -56,7 +91,7 @@ def main(options: argparse.Namespace) -> int:
     return run.outcome.shell_status
 
 
-def _finish(run: Run, job: Job | None) -> None:
+def _finish(run: Run, job: Job | None, is_whole: bool, replaced_at: float) -> None:
     from longpole.analysis.path import critical_path
     from longpole.cli.path_text import show_path
     from longpole.cli.screen import Screen
@@ -65,9 +100,15 @@ def _finish(run: Run, job: Job | None) -> None:
 
     trace, folder = finish(run), job.folder if job else run.folder
     screen = Screen(top=8, file=sys.stderr)
+    if job and not job.list_if_last(replaced_at):
+        if job.rank == 0:
+            screen.say(
+                f"longpole: rank 0 of {job.size:,} is recorded in {folder}, and others are yet to be."
+            )
+        return
+    if not is_whole:
+        return
     if job:
-        if not job.list_if_last():
-            return
         if job.size > _MOST_RANKS_SHOWN:
             screen.say(f"longpole: recorded {job.size:,} ranks in {folder}")
             return
@@ -81,5 +122,7 @@ def _finish(run: Run, job: Job | None) -> None:
     show_path(screen, critical_path(trace))
     screen.say()
     screen.command(f"Next: longpole whatif {shlex.quote(str(folder))}")
+    if len(trace.counter_values):
+        screen.command(f"      longpole counters {shlex.quote(str(folder))}")
     if len({process.rank for process in trace.processes} - {None}) > 1:
         screen.command(f"      longpole breakdown {shlex.quote(str(folder))}")

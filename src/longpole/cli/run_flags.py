@@ -6,14 +6,18 @@ import argparse
 import os
 import re
 import shlex
+from pathlib import Path
 from typing import Any
 
 from longpole.cli.common import number_range
 from longpole.errors import Error
 from longpole.formats.logs.control import TABLES, Settings
+from longpole.recorder.counting import Pass, read_passes, split
 from longpole.recorder.environment import RUNTIMES, Probes
 
 _SECONDS = {"hour": 3600, "min": 60, "sec": 1, "msec": 1e-3, "usec": 1e-6, "nsec": 1e-9}
+_SAMPLE_RATE = 997
+"""A prime, so that it keeps step with no timer of the program's."""
 _TRACED = (
     "hip hip-runtime hip-compiler hsa hsa-core hsa-amd marker kernel memory-copy memory-allocation "
     "scratch-memory rccl kokkos rocdecode rocjpeg"
@@ -22,8 +26,6 @@ _PASSED_ON: list[tuple[list[str], int | str]] = [
     (["-r", "--runtime-trace"], 0),
     (["-s", "--sys-trace"], 0),
     *(([f"--{what}-trace"], 0) for what in _TRACED.split()),
-    (["--pmc"], "+"),
-    (["-E", "--extra-counters"], 1),
     (["--kernel-include-regex"], 1),
     (["--kernel-exclude-regex"], 1),
     (["--kernel-iteration-range"], "+"),
@@ -74,6 +76,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--swap-libgomp",
         action="store_true",
         help="run GCC's OpenMP on LLVM's libomp, whose waits can be seen",
+    )
+    what.add_argument(
+        "--sample",
+        nargs="?",
+        type=float,
+        const=_SAMPLE_RATE,
+        metavar="HZ",
+        help="sample native stacks (default: 997 a second)",
+    )
+    counters = parser.add_argument_group("counters", "`longpole avail list` has the names")
+    counters.add_argument(
+        "--pmc",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="count these in each range, or with --gpu each kernel. Repeat it to run the program again",
+    )
+    counters.add_argument(
+        "-i", "--input", type=Path, metavar="FILE", help="the passes, as for rocprofv3"
+    )
+    counters.add_argument(
+        "-E",
+        "--extra-counters",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="derived counters of your own",
     )
     _add_gpu_arguments(parser.add_argument_group("AMD GPUs"))
 
@@ -150,10 +180,27 @@ def _add_gpu_arguments(gpu: argparse._ActionsContainer) -> None:
         )
 
 
-def probes(options: argparse.Namespace) -> Probes:
+def passes(options: argparse.Namespace) -> dict[str, Probes]:
+    """What to put into each run of the program, by the name of its folder."""
+    if options.input and options.pmc:
+        raise Error("both --pmc and an input file give counters. Leave one out.")
+    given = [Pass(f"pass_{number}", names) for number, names in enumerate(options.pmc or [[]], 1)]
+    return {
+        one.folder: _probes(options, one)
+        for one in (read_passes(options.input) if options.input else given)
+    }
+
+
+def _probes(options: argparse.Namespace, one: Pass) -> Probes:
     if options.passed_on and not options.gpu:
         raise Error(f"{options.passed_on[0]} is a flag of rocprofv3. Add --gpu.")
-    flags = list(options.passed_on)
+    of_cpu, of_gpu = (
+        split(one.counters, options.extra_counters, options.gpu) if one.counters else ("", [])
+    )
+    flags = [*options.passed_on, *one.flags, *(["--pmc", *of_gpu] if of_gpu else [])]
+    flags += [
+        word for file in options.extra_counters for word in ("--extra-counters", file) if of_gpu
+    ]
     if options.collection_period:
         periods = (
             f"{delay:g}:{length:g}:{repeat}" for delay, length, repeat in options.collection_period
@@ -164,7 +211,13 @@ def probes(options: argparse.Namespace) -> Probes:
             "--collection-period-unit",
             options.collection_period_unit,
         ]
-    return Probes(options.runtimes, options.swap_libgomp, flags if options.gpu else None)
+    return Probes(
+        options.runtimes,
+        options.swap_libgomp,
+        flags if options.gpu else None,
+        of_cpu,
+        options.sample,
+    )
 
 
 def _runtimes(text: str) -> list[str]:

@@ -17,7 +17,7 @@ from longpole.analysis.names import told_apart
 from longpole.errors import printable
 from longpole.formats.sheets import shown
 from longpole.model.sheet import Sheet
-from longpole.model.trace import Notice
+from longpole.notices import Notice
 
 _PIPE_WIDTH = 120
 _NARROWEST_NAME, _WIDEST_COLUMN = 16, 60

@@ -66,6 +66,7 @@ def main(options: argparse.Namespace) -> int:
     else:
         screen = Screen(options.top)
         _show_names(screen, result, options)
+        _show_sampled(screen, result)
         _show_transfers(screen, result)
         if result.metrics:
             _show_metrics(screen, result.metrics)
@@ -147,6 +148,22 @@ def _show_names(screen: Screen, result: Summary, options: argparse.Namespace) ->
     )
 
 
+def _show_sampled(screen: Screen, result: Summary) -> None:
+    from longpole.cli.screen import Name
+    from longpole.model.units import duration
+
+    if result.sampled:
+        screen.say()
+        screen.table(
+            ["sampled function", ">samples", ">self", ">total"],
+            (
+                [Name(r.name), f"{r.samples:,}", duration(r.self_ns), duration(r.total_ns)]
+                for r in screen.first(result.sampled)
+            ),
+            of=len(result.sampled),
+        )
+
+
 def _show_transfers(screen: Screen, result: Summary) -> None:
     from longpole.cli.screen import Name
     from longpole.model.units import duration, size
@@ -186,9 +203,7 @@ def _show_transfers(screen: Screen, result: Summary) -> None:
 
 def _show_metrics(screen: Screen, rows: list[MetricRow]) -> None:
     from longpole.cli.screen import Name
-
-    def number(value: float) -> str:
-        return f"{value:,.0f}" if abs(value) >= 1000 or value.is_integer() else f"{value:.4g}"
+    from longpole.model.units import number
 
     screen.say()
     screen.table(

@@ -25,7 +25,8 @@ from longpole.formats.rocprofv3.agents import AgentIndex
 from longpole.formats.rocprofv3.csv_tables import STATISTICS_NUMBERS, csv_tables
 from longpole.formats.timeline import Overlay, Timeline
 from longpole.model.kernel_names import Style, with_kernel_names
-from longpole.model.trace import Notice, Trace
+from longpole.model.trace import Trace
+from longpole.notices import Notice
 
 _CHAINS_OF_EACH_KIND = 3
 

@@ -17,7 +17,8 @@ from longpole.formats.rocpd import sql
 from longpole.formats.rocpd.merge import merge as merge_files
 from longpole.formats.rocpd.writer import write_package
 from longpole.model.sheet import Sheet
-from longpole.model.trace import Notice, Trace
+from longpole.model.trace import Trace
+from longpole.notices import Notice
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from longpole.formats.inputs import Inputs
 from longpole.formats.rocpd import package
 from longpole.formats.rocpd.merge import merge
 from longpole.formats.sqlite import has_journal
-from longpole.model.trace import Notice, Trace
+from longpole.model.trace import Trace
+from longpole.notices import Notice
 
 Mode = Literal["list", "copy", "move"]
 

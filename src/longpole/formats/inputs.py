@@ -19,7 +19,8 @@ from longpole.formats.rocpd import reader as rocpd
 from longpole.formats.rocprofv3 import csv_reader, csv_sets, json_reader
 from longpole.formats.sniff import Sniff
 from longpole.model.builder import Builder
-from longpole.model.trace import Notice, Trace
+from longpole.model.trace import Trace
+from longpole.notices import Notice
 
 Source = str | os.PathLike[str]
 _DEEPEST = 3

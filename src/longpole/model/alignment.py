@@ -13,8 +13,9 @@ import numpy as np
 from longpole.model import exchanges, nesting
 from longpole.model.columns import F64, I64, NULL, Bool, Ints, group_rows, max_by, min_by, pick
 from longpole.model.exchanges import Parts, Pattern
-from longpole.model.trace import HostClock, Notice, Trace
+from longpole.model.trace import HostClock, Trace
 from longpole.model.units import duration
+from longpole.notices import Notice
 
 _LOWER, _UPPER, _EQUAL = range(3)
 _FEWEST_FOR_DRIFT = 12

@@ -25,7 +25,8 @@ from longpole.model.events import (
     Spans,
 )
 from longpole.model.system import Process, Series, Track
-from longpole.model.trace import SPAN_DETAILS, Notice, Trace
+from longpole.model.trace import SPAN_DETAILS, Trace
+from longpole.notices import Notice
 
 MAX_TIME = 2**62
 """Times stay inside plus and minus this (the year 2116), so that differences fit in 64 bits."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from longpole.model.system import Clock, Process
-from longpole.model.trace import Notice
+from longpole.notices import Notice
 
 
 def _domain(process: Process) -> tuple[object, ...]:

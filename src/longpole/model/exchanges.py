@@ -31,6 +31,7 @@ from longpole.model.columns import (
 )
 from longpole.model.events import MPI, Kind, Label
 from longpole.model.trace import Trace
+from longpole.ranks import is_launcher
 
 NUMBER = "number"
 """The argument that has an operation's number. It shares the position of the one that describes it."""
@@ -38,6 +39,7 @@ _DESCRIPTION = re.compile(
     r"comm=(\w+) rank=(\d{1,9}) of=(\d{1,9}) peer=(-?\d{1,9}) tag=(\d{1,10}) "
     r"bytes=(-?\d{1,18}) done=(-?\d{1,18}|never)"
 )
+_MOST_WRAPPERS = 8
 _LIBRARY = re.compile(r"(?<![a-z])[nr]ccl|^msccl", re.IGNORECASE)
 _OF_ALL = re.compile(r"all_?(reduce|gather|to_?all)(?!v|w)|reduce_?scatter|barrier", re.IGNORECASE)
 _ROOTED = re.compile(r"broadcast|bcast|reduce|gather|scatter|all_?to_?all", re.IGNORECASE)
@@ -123,7 +125,26 @@ def _jobs(trace: Trace) -> I64:
         process = trace.processes[index]
         job[index] = 0 if process.rank is None else seen[process.rank, process.world_size]
         seen[process.rank, process.world_size] += 1
+    # Jobs may also overlap, and then only their launchers tell them apart.
+    launcher = _launchers(trace)
+    launched = Counter(launcher[index] for index in active)
+    for index in active.tolist():
+        if launcher[index] >= 0 and launched[launcher[index]] == trace.processes[index].world_size:
+            job[index] = ~launcher[index]
     return job
+
+
+def _launchers(trace: Trace) -> list[int]:
+    """For each process, the nearest launcher above it, or -1."""
+    index: dict[object, int] = {(p.host, p.pid): i for i, p in enumerate(trace.processes)}
+    found = []
+    for process in trace.processes:
+        for _ in range(_MOST_WRAPPERS):
+            above = index.get((process.host, process.ppid), -1)
+            if above < 0 or is_launcher((process := trace.processes[above]).command):
+                break
+        found.append(above)
+    return found
 
 
 def _numbered(trace: Trace, job: I64) -> Parts:

@@ -9,7 +9,8 @@ import numpy as np
 from longpole.model.columns import I32, Bool, locate, sum_by
 from longpole.model.events import FRAGMENT, CounterValues, Spans
 from longpole.model.system import Process
-from longpole.model.trace import Notice, Trace
+from longpole.model.trace import Trace
+from longpole.notices import Notice
 
 
 def find(

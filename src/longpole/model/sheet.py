@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from longpole.errors import optional_module
 from longpole.model.columns import NULL, Ints, Text
-from longpole.model.trace import Notice
+from longpole.notices import Notice
 
 Column = NDArray[Any] | Text | Sequence[Any]
 """In an array of integers, NULL is an empty cell. In a sequence, None is."""

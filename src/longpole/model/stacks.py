@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from longpole.model.columns import I64, Ints, group_rows, pick
-from longpole.model.events import Kind, Label
+from longpole.model.events import PERIOD, SAMPLED, STACK, Kind, Label
 from longpole.model.trace import Trace
 
 
@@ -39,3 +39,12 @@ def call_paths(parent: I64, name: Ints) -> tuple[I64, I64]:
         firsts, path = group_rows(pick(path, parent), path)
         parent[rows] = parent[parent[rows]]
     return firsts, path
+
+
+def sampled_stacks(trace: Trace) -> tuple[I64, Ints, I64]:
+    """The instants that are samples, the text of each one's stack, and its period."""
+    rows = np.flatnonzero(
+        trace.labels_where(lambda label: label.category == SAMPLED)[trace.instants.label]
+    )
+    stack, period = (trace.argument(trace.instant_args, rows, [name]) for name in (STACK, PERIOD))
+    return rows[stack >= 0], stack[stack >= 0], trace.integers(period[stack >= 0], 0)

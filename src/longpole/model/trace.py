@@ -46,6 +46,7 @@ from longpole.model.events import (
     Spans,
 )
 from longpole.model.system import Process, Series, Track
+from longpole.notices import Notice
 
 D = TypeVar("D", bound=Details)
 
@@ -61,14 +62,6 @@ SPAN_DETAILS: dict[str, type[Details]] = {
     "chain_facts": ChainFacts,
 }
 """The side tables of the spans, by their attribute in a Trace."""
-
-
-@dataclass(frozen=True)
-class Notice:
-    """A warning: something was dropped, repaired or guessed, or limits what can be concluded."""
-
-    code: str
-    message: str
 
 
 @dataclass(frozen=True)

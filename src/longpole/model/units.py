@@ -22,6 +22,10 @@ def share(part: float, whole: float) -> str:
     return ">99.9%" if 99.95 <= percent < 100 else f"{percent:.1f}%"
 
 
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 or value.is_integer() else f"{value:.4g}"
+
+
 def size(number: float) -> str:
     """Of bytes, in powers of 1,000."""
     for power, unit in (12, "TB"), (9, "GB"), (6, "MB"), (3, "kB"):

@@ -12,8 +12,9 @@ from longpole.errors import Error
 from longpole.model import nesting
 from longpole.model.columns import I64, NULL, U8, Bool, pick
 from longpole.model.events import FRAGMENT, SEVERED, Kind, Label
-from longpole.model.trace import Notice, Trace
+from longpole.model.trace import Trace
 from longpole.model.units import count, duration
+from longpole.notices import Notice
 
 _NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9, "min": 60 * 10**9}
 _BOUND = re.compile(r"\s*(\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})\s*(%|ns|us|µs|ms|s|min)?\s*")

@@ -39,6 +39,9 @@ class Probes:
     swap_libgomp: bool = False
     rocprofv3: Sequence[str] | None = None
     """Its flags, if the program is to run under it."""
+    counters: str = ""
+    """The CPU's, as native/log/counters.c takes them."""
+    sample_rate: float | None = None
 
 
 def inherited() -> dict[str, str]:
@@ -75,6 +78,7 @@ def for_target(environment: dict[str, str], logs: Path, probes: Probes) -> dict[
         | environment
         | {name: _join(*paths, environment.get(name)) for name, paths in first.items()}
         | {name: _join(environment.get(name), path) for name, path in last.items()}
+        | ({"LONGPOLE_PMC": probes.counters} if probes.counters else {})
         | {"LONGPOLE_LOGS": str(logs), "LONGPOLE_PROBE": str(built_file("_longpole_probe.abi3.so"))}
     )
 

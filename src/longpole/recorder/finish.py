@@ -16,7 +16,7 @@ from longpole.formats.rocpd.writer import write_package
 from longpole.model.builder import Builder
 from longpole.model.system import Ending
 from longpole.model.trace import Trace
-from longpole.recorder import environment, rocprofv3
+from longpole.recorder import agents, environment, rocprofv3
 from longpole.recorder.launcher import Run
 from longpole.recorder.sampler import logged_pids
 
@@ -40,6 +40,7 @@ def finish(run: Run) -> Trace:
         shutil.rmtree(logs)
         raise Error(f"nothing was recorded: {_why_not(run)}")
     _add_launch_facts(builder, run, running)
+    agents.describe(builder.processes)
     if run.under_rocprofv3:
         _add_gpu_records(builder, logs)
     trace = builder.build()

@@ -21,7 +21,7 @@ def prepare(folder: Path | None, settings: control.Settings, replace: bool) -> P
     chosen_cpus(settings)
     try:
         if folder is None:
-            folder = _new_folder()
+            folder = new_folder()
         elif folder.is_dir() and replace:
             remove_logs(folder)
         elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -43,7 +43,7 @@ def prepare(folder: Path | None, settings: control.Settings, replace: bool) -> P
     return folder
 
 
-def _new_folder() -> Path:
+def new_folder() -> Path:
     stem = time.strftime("longpole-%Y%m%d-%H%M%S")
     try:
         Path(f"{stem}.rpdb").mkdir(mode=0o700)

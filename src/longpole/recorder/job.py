@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longpole.errors import Error
-from longpole.ranks import rank_from, size_from
+from longpole.ranks import place_in_job
 from longpole.recorder.folder import INDEX, remove_logs, remove_package
 
 _CLAIM = ".listed"
@@ -29,14 +29,11 @@ class Job:
     @classmethod
     def of(cls, folder: Path | None, environment: Mapping[str, str]) -> Job | None:
         """None unless this process is one of several ranks."""
-        rank, size = rank_from(environment), size_from(environment)
-        if rank is None or size is None or size < 2:
+        if not (place := place_in_job(environment)):
             return None
         slurm = ".".join(filter(None, map(environment.get, ("SLURM_JOB_ID", "SLURM_STEP_ID"))))
         name = environment.get("PMIX_NAMESPACE") or slurm or str(os.getppid())
-        return cls(
-            folder or Path(f"longpole-{re.sub(r'[^A-Za-z0-9.]', '-', name)}.rpdb"), rank, size
-        )
+        return cls(folder or Path(f"longpole-{re.sub(r'[^A-Za-z0-9.]', '-', name)}.rpdb"), *place)
 
     def own_folder(self, replace: bool) -> Path:
         if (self.folder / INDEX).exists() and not replace:
@@ -49,11 +46,14 @@ class Job:
             self._remove_earlier()
         return self._folder_of(self.rank)
 
-    def list_if_last(self) -> bool:
+    def list_if_last(self, replaced_at: float) -> bool:
+        """What is older than `replaced_at` is an earlier job's, whose successor has yet to start."""
         from longpole.formats.rocpd.package import write_index
 
         folders = [self._folder_of(rank) for rank in range(self.size)]
-        if not all((folder / INDEX).exists() for folder in folders):
+        if not all(
+            (f / INDEX).exists() and (f / INDEX).stat().st_mtime >= replaced_at for f in folders
+        ):
             return False
         try:
             (self.folder / _CLAIM).touch(exist_ok=False)

@@ -16,6 +16,7 @@ from longpole.recorder import environment, rocprofv3, supervisor
 from longpole.recorder.environment import Probes
 from longpole.recorder.folder import prepare, remove_logs, remove_package
 from longpole.recorder.sampler import Sampler
+from longpole.recorder.stacks import StackSampler
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,13 @@ def launch(
 
     def on_start(pid: int) -> Callable[[], float]:
         remove_package(folder)  # Only now, so that a mistyped command costs nothing.
-        return Sampler(logs, pid, settings).sample_if_due
+        metrics = Sampler(logs, pid, settings)
+        return lambda: min(metrics.sample_if_due(), stacks.drain() if stacks else 1)
 
+    stacks = None
     try:
+        if probes.sample_rate is not None:
+            stacks = StackSampler(logs, probes.sample_rate, settings.max_size // 8)
         variables = environment.for_target(inherited, logs, probes)
         if tool:
             del variables["LONGPOLE_LOGS"]
@@ -57,4 +62,7 @@ def launch(
         if not existed:
             folder.rmdir()
         raise
+    finally:
+        if stacks:
+            stacks.close()
     return Run(folder, command[0], inherited, outcome, tool is not None)

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import os
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from longpole.errors import Error
+from longpole.hardware.amd_tool import find_tool
 
 FOLDER = "rocprofv3"
 """Where a package keeps the databases as rocprofv3 wrote them."""
-
-
-def find_tool(name: str, environment: Mapping[str, str]) -> str | None:
-    rocm = os.path.join(environment.get("ROCM_PATH", "/opt/rocm"), "bin")
-    return shutil.which(name, path=f"{environment.get('PATH', os.defpath)}:{rocm}")
 
 
 def command_prefix(flags: Sequence[str], environment: Mapping[str, str]) -> list[str]:

@@ -24,7 +24,8 @@ from longpole.analysis.timeline import Timeline, path_labels
 from longpole.errors import Error
 from longpole.model.columns import I32, Bool
 from longpole.model.events import Kind
-from longpole.model.trace import Notice, Trace
+from longpole.model.trace import Trace
+from longpole.notices import Notice
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,8 +21,8 @@ from longpole.analysis.graph import Evidence, GraphBuilder
 from longpole.analysis.timeline import Delay
 from longpole.model.columns import I64, NULL, Bool, join, max_by, pick, run_starts
 from longpole.model.events import AWAITS
-from longpole.model.trace import Notice
 from longpole.model.units import count, duration
+from longpole.notices import Notice
 
 _LOOP_BODY_NS = 200_000
 """A loop that does more than this between its queries is working, not waiting."""

@@ -3,7 +3,6 @@ holds the job up, so each of their threads is taken to do nothing but wait for t
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,11 +12,7 @@ from longpole.analysis.graph import Evidence, GraphBuilder
 from longpole.analysis.timeline import Delay
 from longpole.model.columns import I64, NULL, Bool, Ints, join, max_by, min_by
 from longpole.model.trace import Trace
-
-_LAUNCHER = re.compile(
-    r"(\S*python\S* (-\w )*)?(\S*/)?(mpiexec|mpirun|[op]rte(run|d)|"
-    r"hydra_pmi_proxy|torchrun|torch\.distributed\.(run|launch))\b"
-)
+from longpole.ranks import is_launcher
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +30,14 @@ def add(graph: GraphBuilder) -> Supervision:
     trace = graph.trace
     first, last = _extents(trace)
     parent, count = parent_processes(trace), len(trace.processes)
-    is_launcher = np.array([bool(_LAUNCHER.match(p.command or "")) for p in trace.processes], bool)
-    is_launcher &= has_recorded_waits(trace)
+    launches = np.array([is_launcher(p.command) for p in trace.processes], bool)
+    launches &= has_recorded_waits(trace)
     mains = [i for i, t in enumerate(trace.tracks) if t.tid == trace.processes[t.process].pid]
     children = np.array(mains, np.int64)
     boss = parent[trace.track_process[children]]
     is_child = (
         (boss >= 0)
-        & is_launcher[boss]
+        & launches[boss]
         & (last[children] <= max_by(trace.track_process, last, count)[boss])
     )
     children, boss = children[is_child], boss[is_child]

@@ -86,6 +86,9 @@ def _end_of_run(trace: Trace, lives: _Lives, is_descendant: Bool) -> int:
 
 def _lives(trace: Trace) -> _Lives:
     spans, instants, count = trace.spans, trace.instants, len(trace.tracks)
+    # A thread that is only ever sampled would seem to work throughout, and to hold up the end.
+    is_event = trace.labels_where(lambda label: label.category != events.SAMPLED)[instants.label]
+    instants = instants.take(is_event) if len(spans) or is_event.any() else instants
     rows = np.flatnonzero(spans.flags & events.DETACHED == 0)
     track, start, end = spans.track[rows], spans.start[rows], spans.end[rows]
     unfinished = spans.flags[rows] & events.UNFINISHED != 0

@@ -22,8 +22,9 @@ from longpole.model.columns import (
     run_starts,
 )
 from longpole.model.events import BLOCKS, OPENCL, Kind
-from longpole.model.trace import Notice, Trace
+from longpole.model.trace import Trace
 from longpole.native import loops
+from longpole.notices import Notice
 
 TOLERANCE_NS = 2_000
 """How far two records may contradict each other before it means something. Older PyTorch rounds

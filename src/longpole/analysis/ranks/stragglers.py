@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from longpole.analysis.ranks.waits import Cause, Communication, Needs, communication, is_set_up
 from longpole.analysis.timeline import Timeline, path_labels
 from longpole.model import events, stacks
-from longpole.model.columns import F64, I64, best_of_each, group_rows, pick, sum_by
+from longpole.model.columns import (
+    F64,
+    I64,
+    NULL,
+    Table,
+    best_of_each,
+    group_rows,
+    last_before,
+    pick,
+    run_starts,
+    sum_by,
+)
 from longpole.model.events import Kind, Label
 from longpole.model.exchanges import Pattern
 from longpole.model.trace import Trace
+from longpole.native import loops
 
 _WORTH_NAMING = 0.01
 _MOST = 0.75
+_LONGEST_CHAIN = 256
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,16 @@ class Straggler:
     caller: str | None
 
 
+@dataclass(frozen=True, eq=False)
+class _Blame(Table):
+    """For this time a span waited, because the rank of another had not yet got to that one."""
+
+    waiter: I64
+    other: I64
+    start: I64
+    end: I64
+
+
 def rank_times(trace: Trace, timeline: Timeline) -> tuple[list[RankTime], Straggler | None]:
     found, spans, size = communication(trace), trace.spans, len(trace.processes)
     # Ranks wait in MPI_Init for the launcher, and not for anything that the program does.
@@ -56,7 +79,11 @@ def rank_times(trace: Trace, timeline: Timeline) -> tuple[list[RankTime], Stragg
         spans.start[needs.other].clip(spans.start[needs.span], spans.end[needs.span])
         - spans.start[needs.span]
     )
-    waiter, culprit = trace.process_of(needs.span), trace.process_of(needs.other)
+    waiter, blame = (
+        trace.process_of(needs.span),
+        _blame(trace, needs.take(wait > 0), wait[wait > 0]),
+    )
+    culprit, cost = trace.process_of(blame.other), blame.end - blame.start
     by_cause = [sum_by(waiter, wait * (needs.cause == cause), size) for cause in Cause]
     transfer = sum_by(trace.process_of(calls), (spans.end - spans.start)[calls], size) - sum(
         by_cause
@@ -65,7 +92,7 @@ def rank_times(trace: Trace, timeline: Timeline) -> tuple[list[RankTime], Stragg
         transfer,
         *by_cause,
         *_times_last(trace, found),
-        sum_by(culprit, wait * (culprit != waiter), size),
+        sum_by(culprit, cost, size),
     )
     rows = {
         process: RankTime(
@@ -75,20 +102,44 @@ def rank_times(trace: Trace, timeline: Timeline) -> tuple[list[RankTime], Stragg
         )
         for process in np.unique(trace.process_of(calls)).tolist()
     }
-    delays = np.bincount(
-        np.unique(needs.other, return_inverse=True)[1], wait * (culprit != waiter)
-    ).astype(float)
+    delays = np.bincount(np.unique(blame.other, return_inverse=True)[1], cost).astype(float)
     worst = max(rows, key=lambda process: rows[process].caused_wait_ns, default=-1)
     straggler = None
     if len(rows) > 1 and _stands_out(trace, rows[worst], len(rows), delays):
         row, doing = (
             rows[worst],
-            _doing(trace, timeline, needs.take((culprit == worst) & (wait > 0))),
+            _doing(trace, timeline, blame.take(culprit == worst)),
         )
         straggler = Straggler(
             row.name, row.rank, row.times_last, row.collectives, row.caused_wait_ns, *doing
         )
     return sorted(rows.values(), key=lambda row: (row.rank is None, row.rank or 0)), straggler
+
+
+def _blame(trace: Trace, needs: Needs, wait: I64) -> _Blame:
+    """While the rank that was waited for was itself waiting, the blame goes to the one behind it."""
+    spans = trace.spans
+    own = _Blame(needs.span, needs.other, spans.start[needs.span], spans.start[needs.span] + wait)
+    settled, left = [], own
+    for _ in range(_LONGEST_CHAIN):
+        wait_of = last_before(
+            spans.track[own.waiter], own.start, spans.track[left.other], left.end - 1
+        )
+        overlaps = pick(own.end, wait_of, NULL) > left.start
+        settled.append(left.take(~overlaps))
+        left, inner = left.take(overlaps), own.take(wait_of[overlaps])
+        first, last = np.maximum(left.start, inner.start), np.minimum(left.end, inner.end)
+        settled.append(replace(left, start=last))
+        left = _Blame.concat(
+            [replace(left, end=first), replace(left, other=inner.other, start=first, end=last)]
+        )
+        if not len(left := left.take(left.end > left.start)):
+            break
+    found = _Blame.concat([*settled, left])
+    return found.take(
+        (found.end > found.start)
+        & (trace.process_of(found.other) != trace.process_of(found.waiter))
+    )
 
 
 def _uncertainty(trace: Trace) -> int:
@@ -121,12 +172,15 @@ def _stands_out(trace: Trace, worst: RankTime, ranks: int, delays: F64) -> bool:
     return bool(caused >= min(_MOST * delays.sum(), by_chance) and caused / (ranks - 1) > least)
 
 
-def _doing(trace: Trace, timeline: Timeline, needs: Needs) -> tuple[str, int, str | None]:
+def _doing(trace: Trace, timeline: Timeline, blame: _Blame) -> tuple[str, int, str | None]:
     spans = trace.spans
-    needs = needs.take(best_of_each(needs.other, -spans.start[needs.span]))
-    track, start, end = spans.track[needs.other], spans.start[needs.span], spans.start[needs.other]
+    # Several ranks may have waited at once, and that time counts once here.
+    blame = blame.take(np.lexsort((blame.start, spans.track[blame.other])))
+    track = spans.track[blame.other]
+    end = loops.running_max(track, blame.end)
+    start = np.where(run_starts(track), blame.start, np.maximum(blame.start, np.roll(end, 1)))
     # A device or a library's own thread is idle because of the thread that gives it work.
-    issuer = _issuing_tracks(trace, needs.other)
+    issuer = _issuing_tracks(trace, blame.other)
     interval, piece, start, end = timeline.cut(track, start, end)
     is_idle = (timeline.span[piece] < 0) | trace.labels_where(_is_wait)[
         pick(spans.label, timeline.span[piece], 0)

@@ -16,10 +16,11 @@ from longpole.analysis.graph import Evidence
 from longpole.analysis.names import shortened
 from longpole.model import exchanges
 from longpole.model.columns import I64, NULL, U8, Bool, Table, best_of_each, locate, min_by, pick
-from longpole.model.events import MPI, Label
+from longpole.model.events import MPI, UNFINISHED, Label
 from longpole.model.exchanges import Parts, Pattern
-from longpole.model.trace import Notice, Trace
+from longpole.model.trace import Trace
 from longpole.model.units import count
+from longpole.notices import Notice
 from longpole.ranks import is_under_mpiexec
 
 _SEEN_WAITING_NS = 50_000
@@ -76,6 +77,7 @@ def communication(trace: Trace) -> Communication:
             *_missing_ranks(trace),
             *_unmatched(trace, parts, uneven, doubted),
             *_no_mpi(trace),
+            *_stuck(trace),
         ]
         _known[trace] = Communication(parts, arrival, needs, warnings)
     return _known[trace]
@@ -223,4 +225,24 @@ def _no_mpi(trace: Trace) -> Iterator[Notice]:
             "no_mpi_calls",
             "No MPI call was seen, so nothing links the ranks. If there were some: Open MPI's Fortran "
             "interface and a static MPI go round the probe, and --markers-only turns it off.",
+        )
+
+
+def _stuck(trace: Trace) -> Iterator[Notice]:
+    calls = trace.spans_where(lambda label: label.category == MPI)
+    inside = calls[trace.spans.flags[calls] & UNFINISHED != 0]
+    if len(inside):
+        stuck = np.unique(trace.process_of(inside))
+        others = np.setdiff1d(trace.process_of(calls), stuck).tolist()
+        call = trace.labels[trace.spans.label[inside[0]]].name
+        named = ", ".join(map(trace.process_name, others[:4])) + ", …" * (len(others) > 4)
+        yield Notice(
+            "stuck_in_mpi",
+            f"{count(len(stuck), 'rank')} never returned from {call} "
+            "or another MPI call, and that time is not split into waiting and transfer. "
+            + (
+                f"Look at what the rest did: {named}."
+                if others
+                else "All were in MPI, as in a deadlock."
+            ),
         )

@@ -18,6 +18,9 @@ from longpole.errors import Error
 FOLDER = "logs"
 FILE = "control.lplog"
 MAGIC = b"\x89LPCTL\r\n"
+STACKS_FILE, STACKS_MAGIC = "stacks.lplog", b"\x89LPSTK\r\n"
+STACKS_HEADER = struct.Struct("<8sIIQ")
+"""Magic, version, whether the kernel was left out, and the period in ns. The kernel's records follow."""
 VERSION = 1
 TABLES = "core", "control", "name"
 PACKAGE_BYTES_PER_LOG_BYTE = 6

@@ -96,6 +96,7 @@ class Record(enum.IntEnum):
     READ = enum.auto()
     CONNECTED = enum.auto()
     FACT = enum.auto()
+    COUNTED = enum.auto()
 
 
 class Fact(enum.IntEnum):
@@ -158,6 +159,16 @@ class Log:
         """The number in the data slot after each record."""
         after = np.minimum(rows + 1, len(self.slots) - 1)
         return self.slots[after, :8].copy().view("<i8").ravel()
+
+    def words(self, rows: Ints, count: int) -> I64:
+        """The text of each record as so many numbers."""
+        slots = np.minimum(
+            rows[:, None] + 1 + np.arange(-(-8 * count // _DATA_BYTES)), len(self.slots) - 1
+        )
+        data = self.slots[slots][:, :, _DATA_COLUMNS].reshape(
+            len(rows), slots.shape[1] * _DATA_BYTES
+        )
+        return np.ascontiguousarray(data[:, : 8 * count]).view("<i8")
 
     def texts(self, rows: Ints) -> tuple[list[bytes], I64]:
         """The distinct texts of these records, and which of them each has."""

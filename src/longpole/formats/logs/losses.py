@@ -22,6 +22,7 @@ _PROBLEMS = {
     "hooks": "Python calls were not recorded, because another tool holds the interpreter's hooks.",
     "hook_replaced": "Python calls were recorded only until the program set its own profile hook.",
     "diverted": "for a time it recorded into another folder with longpole.record(), and not here.",
+    "counters": "a thread could not open its counters, so its ranges have none. Raise `ulimit -n`.",
     "mpi": "its MPI is neither Open MPI nor of MPICH's family, so it was left alone.",
     "waits": "its threads' waits could not be watched. Use `longpole run` for those.",
 }

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from longpole.formats.logs import counted
 from longpole.formats.logs.image import Image, Thread, arguments
 from longpole.formats.logs.layout import FREE_KEY, OBJECT_KEY, ROCTX_CALLS, Log, Record, decode
 from longpole.model import events
@@ -24,6 +25,9 @@ from longpole.model.events import DETACHED, FRAGMENT, SUSPENDED, UNFINISHED, Kin
 from longpole.model.system import Agent, Queue
 from longpole.native import loops
 
+_NAMED = 2000
+"""A device that is only named is numbered past the machine's nodes and OpenCL's devices."""
+
 
 @dataclass(frozen=True, eq=False)
 class _Edges(Table):
@@ -31,6 +35,7 @@ class _Edges(Table):
 
     time: I64
     thread: I64
+    row: I64
     key: I64
     label: I64
     opens: Bool
@@ -43,7 +48,9 @@ def add(image: Image, threads: list[Thread], builder: Builder) -> None:
         builder.add_instants(time=thread.log.time[marks], track=thread.track, label=labels)
         _add_roctx_calls(image, thread, builder)
     ends = _edges(builder, threads, [Record.BEGIN, Record.BEGIN_UNSEEN], Record.END)
-    _add_ranges(builder, threads, ends, _edges(builder, threads, [Record.RESUME], Record.SUSPEND))
+    _add_ranges(
+        image, builder, threads, ends, _edges(builder, threads, [Record.RESUME], Record.SUSPEND)
+    )
 
 
 def _labels(builder: Builder, log: Log, rows: I64) -> I64:
@@ -65,7 +72,12 @@ def _edges(
         )
         parts.append(
             _Edges.of(
-                time=log.time[rows], thread=index, key=key, label=label, opens=type != closing
+                time=log.time[rows],
+                thread=index,
+                row=rows,
+                key=key,
+                label=label,
+                opens=type != closing,
             )
         )
     return _Edges.concat(parts)
@@ -87,7 +99,9 @@ def _closers(edges: _Edges) -> I64:
     return closer
 
 
-def _add_ranges(builder: Builder, threads: list[Thread], edges: _Edges, switches: _Edges) -> None:
+def _add_ranges(
+    image: Image, builder: Builder, threads: list[Thread], edges: _Edges, switches: _Edges
+) -> None:
     seen = edges.label >= 0
     ranges, closer = edges.take(seen), _closers(edges)[seen]
     track, cut_at = (np.array([getattr(t, name) for t in threads]) for name in ("track", "cut_at"))
@@ -99,7 +113,7 @@ def _add_ranges(builder: Builder, threads: list[Thread], edges: _Edges, switches
     is_free = (ranges.key >= FREE_KEY) & (ranges.key < OBJECT_KEY)
     owner, start, stop = _running_stretches(ranges, end, switches)
     suspended = np.isin(np.arange(len(ranges)), owner)
-    builder.add_spans(
+    spans = builder.add_spans(
         start=ranges.time,
         end=end,
         track=track[ranges.thread],
@@ -117,6 +131,11 @@ def _add_ranges(builder: Builder, threads: list[Thread], edges: _Edges, switches
     )
     for thread, rows in zip(threads, rows_by_group(ranges.thread, len(threads)), strict=True):
         thread.include(ranges.time[rows], end[rows])
+        if "pmc" in image.info:
+            rows = rows[~(is_open | moved | suspended)[rows]]
+            counted.add(
+                image, thread.log, spans[rows], ranges.row[rows], edges.row[closer[rows]], builder
+            )
 
 
 def _running_stretches(ranges: _Edges, end: I64, switches: _Edges) -> tuple[I64, I64, I64]:
@@ -148,7 +167,9 @@ def _add_roctx_calls(image: Image, thread: Thread, builder: Builder) -> None:
         if function == "roctxNameHipStream":
             process.streams[handle] = Queue(handle, name)
         elif function == "roctxNameHipDevice":
-            process.agents[handle] = Agent(handle, "GPU", type_index=handle, user_name=name)
+            process.agents[_NAMED + handle] = Agent(
+                _NAMED + handle, "GPU", type_index=handle, user_name=name
+            )
         is_name = function.startswith("roctxName")
         # A name counts whenever it was given, but must not stretch the trace into a pause.
         if is_name and not image.watched[0] <= time <= image.watched[1]:

@@ -18,7 +18,7 @@ from longpole.model.columns import I64, NULL, max_by, min_by
 from longpole.model.system import Agent, Queue
 from longpole.model.units import count
 
-_HOST = 0
+_HOST, _FIRST_DEVICE = 0, 1000
 _WINDOW_NS = 200_000_000
 """Within this time, the two clocks drift apart by less than a call takes."""
 
@@ -109,9 +109,11 @@ class _Commands:
 
     def _agent(self, device: int, name: str | None = None) -> int:
         """rocpd has no type for an OpenCL device, so each is a GPU."""
-        id = self.devices.setdefault(device, len(self.devices) + 1)
+        id = self.devices.setdefault(device, _FIRST_DEVICE + len(self.devices))
         if name or id not in self.process.agents:
-            self.process.agents[id] = Agent(id, "GPU", id, id, id - 1, name=name, product_name=name)
+            self.process.agents[id] = Agent(
+                id, "GPU", id, id, id - _FIRST_DEVICE, name=name, product_name=name
+            )
         return id
 
     def _new_stream(self, name: str) -> int:

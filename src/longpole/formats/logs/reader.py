@@ -9,7 +9,18 @@ from pathlib import Path
 import numpy as np
 
 from longpole.formats.files import open_input
-from longpole.formats.logs import clock, control, facts, layout, losses, markers, mpi, opencl, waits
+from longpole.formats.logs import (
+    clock,
+    control,
+    facts,
+    layout,
+    losses,
+    markers,
+    mpi,
+    opencl,
+    stacks,
+    waits,
+)
 from longpole.formats.logs.calls import Calls
 from longpole.formats.logs.image import Image, Thread
 from longpole.formats.logs.layout import Log, Record, decode
@@ -23,7 +34,7 @@ from longpole.ranks import rank_from, size_from
 
 
 def recognises(file: Sniff) -> bool:
-    return file.head.startswith((layout.MAGIC, control.MAGIC))
+    return file.head.startswith((layout.MAGIC, control.MAGIC, control.STACKS_MAGIC))
 
 
 def read(paths: list[Path], builder: Builder, ends: dict[int, int] | None = None) -> None:
@@ -39,11 +50,14 @@ class _Folder:
     def __init__(self, folder: Path, paths: list[Path], builder: Builder) -> None:
         self.folder, self.builder = folder, builder
         self.control, self.logs = control.Control(), []
+        self.stacks, self.watched = b"", defaultdict[int, list[tuple[int, int, int]]](list)
         for path in paths:
             with open_input(path) as file:
                 data = file.read()
             if data.startswith(control.MAGIC):
                 self.control = control.parse(data)
+            elif data.startswith(control.STACKS_MAGIC):
+                self.stacks = data
             elif log := layout.parse(path, data):
                 self.logs.append(log)
         clock.convert(self.logs)
@@ -65,6 +79,7 @@ class _Folder:
             )
         for images in processes.values():
             self._read_process([Image(logs) for logs in images.values()], ends)
+        stacks.add(self.stacks, str(self.folder), dict(self.watched), self.builder)
         self._warn_of_missing_logs()
         self.metrics.warn(self.builder)
 
@@ -80,6 +95,14 @@ class _Folder:
         following = [image.logs[0].header.image for image in images[1:]]
         for image, end in zip(images, [*following, process.end], strict=True):
             image.process, image.end = index, end
+            edges = [
+                image.logs[0].header.image,
+                *(time for pause in image.pauses for time in pause),
+                end,
+            ]
+            self.watched[process.pid] += [
+                (index, a, min(b, end)) for a, b in zip(edges[::2], edges[1::2], strict=True)
+            ]
             threads = self._read_image(image, process, is_fork=image is images[0])
         if (
             has_no_end

@@ -2,47 +2,80 @@
 
 from __future__ import annotations
 
-import bisect
+import contextlib
 import ctypes
 import os.path
 from functools import cache
 from typing import Any
 
+import numpy as np
+
+_SYMBOL = np.dtype(
+    [
+        ("name", "<u4"),
+        ("info", "u1"),
+        ("other", "u1"),
+        ("section", "<u2"),
+        ("start", "<u8"),
+        ("size", "<u8"),
+    ]
+)
+_FUNCTION = 2
+
 
 class Symbols:
     def __init__(self) -> None:
-        self._tables: dict[str, list[tuple[int, int, str]]] = {}
+        self._file = cache(_File)
 
     def name(self, file: str, address: int) -> str:
         """Of the function that holds the address. Failing that, the file's name and the address."""
-        if file not in self._tables:
-            self._tables[file] = _functions_in(file)
-        functions = self._tables[file]
-        place = bisect.bisect_right(functions, address, key=lambda function: function[0])
-        start, size, symbol = functions[place - 1] if place else (0, 0, "")
-        if symbol and address < start + max(size, 1):
-            return demangle(symbol)
-        return f"{os.path.basename(file)}+{address:#x}"
+        return self._file(file).function_at(address) or f"{os.path.basename(file)}+{address:#x}"
+
+    def at_offset(self, file: str, offset: int) -> str | None:
+        elf = self._file(file)
+        inside = (
+            offset - first + address
+            for first, size, address in elf.segments
+            if 0 <= offset - first < size
+        )
+        return elf.function_at(next(inside, -1))
 
 
-def _functions_in(file: str) -> list[tuple[int, int, str]]:
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.elffile import ELFFile
-    from elftools.elf.sections import SymbolTableSection
+class _File:
+    """A file that is gone, stripped or not 64-bit ELF has no functions."""
 
-    if not os.path.isfile(file):
-        return []
-    try:
-        with open(file, "rb") as stream:
-            return sorted(
-                (symbol["st_value"], symbol["st_size"], symbol.name)
-                for table in ELFFile(stream).iter_sections()
-                if isinstance(table, SymbolTableSection)
-                for symbol in table.iter_symbols()
-                if symbol["st_info"]["type"] == "STT_FUNC" and symbol["st_shndx"] != "SHN_UNDEF"
-            )
-    except (OSError, ELFError):
-        return []
+    def __init__(self, path: str) -> None:
+        from elftools.common.exceptions import ELFError
+        from elftools.elf.elffile import ELFFile
+
+        self.segments: list[tuple[int, int, int]] = []
+        self._functions, self._names = np.empty(0, _SYMBOL), b""
+        if not os.path.isfile(path):
+            return
+        with contextlib.suppress(OSError, ELFError, ValueError), open(path, "rb") as stream:
+            elf = ELFFile(stream)
+            self.segments = [
+                (s["p_offset"], s["p_filesz"], s["p_vaddr"]) for s in elf.iter_segments("PT_LOAD")
+            ]
+            table = elf.get_section_by_name(".symtab") or elf.get_section_by_name(".dynsym")
+            if table and elf.elfclass == 64:
+                # As an array, since a large library has half a million of them.
+                symbols = np.frombuffer(table.data(), _SYMBOL)
+                functions = symbols[(symbols["info"] & 15 == _FUNCTION) & (symbols["section"] != 0)]
+                self._names = elf.get_section(table["sh_link"]).data()
+                self._functions = functions[np.argsort(functions["start"], kind="stable")]
+        self._starts = self._functions["start"].astype(np.int64)
+
+    def function_at(self, address: int) -> str | None:
+        if not len(self._functions) or not 0 <= address < 2**63:
+            return None
+        function = self._functions[np.searchsorted(self._starts, address, "right") - 1]
+        if not 0 <= address - int(function["start"]) < max(int(function["size"]), 1):
+            return None
+        first = int(function["name"])
+        return demangle(
+            self._names[first : self._names.find(b"\0", first)].decode(errors="replace")
+        )
 
 
 @cache

@@ -15,8 +15,8 @@ from longpole.formats.timeline import Overlay, Timeline
 from longpole.model.columns import I64, SIDES, Ints, expand_ranges
 from longpole.model.domains import domain_of
 from longpole.model.lanes import lay_out
-from longpole.model.trace import Notice
 from longpole.native import loops
+from longpole.notices import Notice
 
 _BEGIN, _END, _INSTANT, _COUNTER = 1, 2, 3, 4
 _VALUE_FIELDS = {INTEGER: 4, REAL: 5, TEXT: 17}

@@ -17,7 +17,7 @@ from longpole.formats.rocpd.tables import TableReader, recordings_in
 from longpole.formats.sqlite import Database, literal, quoted, read_only_uri
 from longpole.model.repeats import repeated
 from longpole.model.system import Clock
-from longpole.model.trace import Notice
+from longpole.notices import Notice
 
 _INPUT = "input"
 

@@ -17,7 +17,7 @@ from longpole.errors import Error
 from longpole.model.domains import amd_category
 from longpole.model.events import DETACHED, FRAGMENT, SEVERED, SUSPENDED, UNFINISHED, Kind, Label
 from longpole.model.system import Clock, Ending
-from longpole.model.trace import Notice
+from longpole.notices import Notice
 
 FORMAT_VERSION = 1
 VERSION_TAG = "longpole_format_version"

@@ -11,7 +11,7 @@ from longpole.formats.rocpd import copying, schema, views
 from longpole.formats.rocpd.copying import Recording
 from longpole.formats.rocpd.tables import TableWriter, create_database
 from longpole.formats.sqlite import literal, quoted
-from longpole.model.trace import Notice
+from longpole.notices import Notice
 
 _MOST_TERMS = 400
 """SQLite refuses a compound SELECT of more than 500."""

@@ -14,7 +14,7 @@ from longpole.formats.rocpd.tables import suffixes
 from longpole.formats.sniff import Sniff
 from longpole.formats.sqlite import literal, quoted
 from longpole.model.sheet import Sheet
-from longpole.model.trace import Notice
+from longpole.notices import Notice
 
 _STEPS_BETWEEN_SIGNALS = 100_000
 

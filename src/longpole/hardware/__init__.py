@@ -1,0 +1,1 @@
+"""What a machine can measure, and the metrics that its counters give."""

@@ -1,0 +1,100 @@
+"""Joining the passes of a program, each of which counted something else, call by call."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from longpole.model.columns import (
+    I64,
+    NULL,
+    Ints,
+    Table,
+    group_rows,
+    locate,
+    max_by,
+    min_by,
+    or_else,
+    per_distinct,
+    pick,
+    sum_within,
+)
+from longpole.model.events import RUNNING_SHARE, CounterValues
+from longpole.model.trace import Trace
+from longpole.notices import Notice
+
+
+@dataclass(frozen=True, eq=False)
+class Calls(Table):
+    span: I64
+    """In the first pass that has it."""
+    dispatch_id: I64
+
+
+def join_passes(trace: Trace) -> tuple[Calls, CounterValues, list[str], list[Notice]]:
+    """In the values, `event` is a row of the calls, and `counter_id` an index of the names."""
+    is_driver_s = trace.labels_where(lambda label: label.category.startswith("KFD_"))
+    values = trace.counter_values.take(~is_driver_s[trace.spans.label[trace.counter_values.event]])
+    names: dict[str, int] = {}
+    counter = per_distinct(
+        lambda process, id: names.setdefault(
+            trace.processes[process].counters[id].name, len(names)
+        ),
+        trace.process_of(values.event),
+        values.counter_id,
+    )
+    spans = np.unique(values.event).astype(np.int64)
+    spans = spans[np.argsort(trace.spans.start[spans], kind="stable")]
+    process, label = trace.process_of(spans), trace.spans.label[spans]
+    telling = counter != names.get(RUNNING_SHARE)
+    run = _runs(trace, spans, trace.process_of(values.event[telling]), counter[telling])
+
+    dispatch = pick(trace.dispatches.dispatch_id, locate(trace.dispatches.event, spans), NULL)
+    _, namesakes = group_rows(process, label)
+    order, nth = np.argsort(namesakes, kind="stable"), np.empty(len(spans), np.int64)
+    nth[order] = sum_within(namesakes[order], np.ones(len(spans), np.int64))
+    firsts, call = group_rows(run[process], label, or_else(dispatch, nth))
+
+    # Of a counter that several passes have, the first pass's values count.
+    place = locate(spans, values.event)
+    _, measurement = group_rows(call[place], counter)
+    is_first = place == min_by(measurement, place, len(values))[measurement]
+    joined = replace(values, event=call[place].astype(np.int32), counter_id=counter).take(is_first)
+    passes = np.bincount(run[np.unique(process)], minlength=len(run))
+    lacking = np.count_nonzero(np.bincount(call) < passes[run[process[firsts]]])
+    message = (
+        f"{lacking:,} of {len(firsts):,} calls are not in every pass, so the program did not run the "
+        "same each time. Their values may be missing, or belong to different calls."
+    )
+    warnings = [Notice("passes_differ", message)] if lacking else []
+    return Calls(spans[firsts], dispatch[firsts]), joined, list(names), warnings
+
+
+def _runs(trace: Trace, spans: I64, owner: Ints, counter: I64) -> I64:
+    """By process. A pass comes after the one before it, on the same rank, and counts something else."""
+    count, process = len(trace.processes), trace.process_of(spans)
+    first, last = (
+        min_by(process, trace.spans.start[spans], count),
+        max_by(process, trace.spans.end[spans], count),
+    )
+    counted: list[set[int]] = [set() for _ in range(count)]
+    for row in group_rows(owner, counter)[0].tolist():
+        counted[owner[row]].add(int(counter[row]))
+    runs: list[list[int]] = []
+    run = np.zeros(count, np.int64)
+    for index in sorted(np.unique(process).tolist(), key=lambda index: first[index]):
+        fitting = (
+            number
+            for number, members in enumerate(runs)
+            if trace.processes[members[0]].rank == trace.processes[index].rank
+            and all(
+                last[other] <= first[index] and counted[other] != counted[index]
+                for other in members
+            )
+        )
+        run[index] = next(fitting, len(runs))
+        if run[index] == len(runs):
+            runs.append([])
+        runs[run[index]].append(index)
+    return run
