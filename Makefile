@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := CMakeLists.txt $(shell find native -type f)
 C_FILES := $(filter %.c %.h,$(NATIVE))
+BIOME := npx --yes @biomejs/biome@2.6.11
 
 .PHONY: demo test test-cpython lint format bench clean
 
@@ -22,11 +23,14 @@ lint: $(VENV)/with-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(BIOME) ci --error-on-warnings
+	npx --yes --package typescript@7.1.2 tsc
 
 format: $(VENV)/with-lint
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(C_FILES)
+	$(BIOME) check --write
 
 bench: $(VENV)/with-test
 	for benchmark in benchmarks/bench_*.py; do $(BIN)/python $$benchmark || exit; done

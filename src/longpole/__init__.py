@@ -10,6 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from longpole.analysis.breakdown import breakdown
     from longpole.analysis.chains import chains
+    from longpole.analysis.diff import diff
     from longpole.analysis.path import critical_path
     from longpole.analysis.slack import slack
     from longpole.analysis.summary import summary
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from longpole.model.trace import Trace
     from longpole.model.window import trim
     from longpole.recorder.in_process import record
+    from longpole.viewer.document import report
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,11 +38,13 @@ __all__ = [
     "convert",
     "counters",
     "critical_path",
+    "diff",
     "load",
     "mark",
     "query",
     "record",
     "region",
+    "report",
     "slack",
     "summary",
     "tables",
@@ -50,6 +54,8 @@ __all__ = [
 
 _HOMES = {
     "Trace": "model.trace",
+    "diff": "analysis.diff",
+    "report": "viewer.document",
     "Machine": "hardware.machine",
     "counters": "hardware.measured",
     "Writer": "export.writer",

@@ -14,6 +14,7 @@ from longpole.analysis.health import health
 from longpole.analysis.names import is_communication, matching
 from longpole.analysis.ranks.stragglers import RankTime, Straggler, rank_times
 from longpole.analysis.timeline import Timeline
+from longpole.display import Displayed
 from longpole.model.columns import I64, NULL, Bool, group_rows, max_by, pick, rows_by_group, sum_by
 from longpole.model.events import Kind
 from longpole.model.trace import HostClock, Trace
@@ -57,7 +58,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Breakdown:
+class Breakdown(Displayed):
     devices: list[DeviceTime]
     steps: list[Step]
     ranks: list[RankTime]
@@ -202,11 +203,11 @@ def _steps(trace: Trace, found: steps.Steps, devices: list[_Device]) -> list[Ste
         lengths = (spans.end - spans.start)[ranges].tolist() if len(ranges) else []
         # A host that runs ahead has short steps, and then the device's time is the step's.
         paced = zip(lengths, times, strict=True)
-        outliers = _outliers(
+        unusual = outliers(
             [max(length, *(time.total_ns for time in step), 0) for length, step in paced]
         )
         for row, place, length, outlier, step_times in zip(
-            ranges, places, lengths, outliers, times, strict=True
+            ranges, places, lengths, unusual, times, strict=True
         ):
             name = trace.labels[spans.label[row]].name
             listed.append(
@@ -223,7 +224,7 @@ def _steps(trace: Trace, found: steps.Steps, devices: list[_Device]) -> list[Ste
     return listed
 
 
-def _outliers(lengths: list[int]) -> list[bool]:
+def outliers(lengths: list[int]) -> list[bool]:
     """A quarter away from the median, and far outside the usual spread too."""
     if len(lengths) < 3:
         return [False] * len(lengths)

@@ -14,6 +14,7 @@ import numpy as np
 
 from longpole.analysis.chain_facts import chain_facts, fold_upwards, parents
 from longpole.analysis.health import health
+from longpole.display import Displayed
 from longpole.errors import Error
 from longpole.model.columns import I64, NULL, Bool, pick
 from longpole.model.events import ON_CPU, ON_GPU, ChainFacts
@@ -87,7 +88,7 @@ class Chain:
 
 
 @dataclass(frozen=True)
-class Chains:
+class Chains(Displayed):
     chains: list[Chain]
     """By cost. Chains with one root often cost the same, and then go by `self_ns`."""
     warnings: list[Notice]

@@ -43,6 +43,13 @@ def health(trace: Trace) -> list[Notice]:
     return trace.warnings + found + communication(trace).warnings + recording_notices(trace)
 
 
+def withheld(warnings: list[Notice]) -> str | None:
+    reasons = dict.fromkeys(UNDERMINING[w.code] for w in warnings if w.code in UNDERMINING)
+    if not reasons:
+        return None
+    return f"No verdict: {', and '.join(reasons)}. The figures below are only as good as the trace."
+
+
 def _incomplete(runtime: Runtime) -> Iterator[Notice]:
     trace = runtime.trace
     if not len(trace.spans) and not any(label.category == SAMPLED for label in trace.labels):

@@ -109,3 +109,13 @@ def _main_activity(runtime: Runtime, timeline: Timeline, track: Ints, start: I64
         climbing = climbing[span[climbing] >= 0]
     telling = stacks.nearest(trace, lambda label: not label.name.startswith(("hsa_", "<built-in")))
     return pick(spans.label, pick(telling, span))
+
+
+CAUSES_IN_WORDS = {
+    "host": "host was late",
+    "host_after_sync": "host, after a sync",
+    "queued": "between queued operations",
+    "graph": "inside a graph",
+    "stalled": "queued work did not start",
+    "unknown": "launch not recorded",
+}

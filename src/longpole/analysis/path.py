@@ -17,6 +17,7 @@ from longpole.analysis.path_rows import Grouping, PathRow, path_rows
 from longpole.analysis.route import Route
 from longpole.analysis.sampled import SampledOnPath, sampled_on_path
 from longpole.analysis.timeline import Delay, path_labels
+from longpole.display import Displayed
 from longpole.errors import Error
 from longpole.model import window
 from longpole.model.columns import sum_by
@@ -36,7 +37,7 @@ class Segment:
 
 
 @dataclass(frozen=True)
-class CriticalPath:
+class CriticalPath(Displayed):
     start_ns: int
     end_ns: int
     verdict: str | None

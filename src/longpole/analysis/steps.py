@@ -40,6 +40,10 @@ class Steps:
     """The number in a step's name if all have one, or else its place in its process, from 1."""
 
 
+def is_step_name(name: str) -> bool:
+    return name.startswith("ProfilerStep") or bool(_ANY_STEP.fullmatch(name))
+
+
 def find_steps(trace: Trace, marker: str | None = None) -> Steps:
     if marker is not None:
         chosen = matching(trace.labels, marker, Kind.MARKER)

@@ -12,6 +12,7 @@ from longpole.analysis.metrics import MetricRow, metric_rows
 from longpole.analysis.sampled import SampledRow, sampled_rows
 from longpole.analysis.statistics import figures, totals
 from longpole.analysis.transfers import CopyRow, MemoryRow, copy_rows, memory_rows
+from longpole.display import Displayed
 from longpole.model.columns import I32, I64, Bool, Table
 from longpole.model.events import FRAGMENT, PAUSED, SAMPLED
 from longpole.model.trace import Trace
@@ -42,7 +43,7 @@ class SummaryRow:
 
 
 @dataclass(frozen=True)
-class Summary:
+class Summary(Displayed):
     start_ns: int
     end_ns: int
     overhead_ns: int | None
@@ -62,6 +63,7 @@ class Calls(Table):
 
     track: I32
     label: I32
+    start: I64
     duration: I64
 
 
@@ -105,6 +107,7 @@ def _calls(trace: Trace, is_chosen: Bool, is_marked: Bool) -> Calls:
     return Calls(
         np.append(spans.track[counts], marks.track),
         np.append(spans.label[counts], marks.label),
+        np.append(spans.start[counts], marks.time),
         np.append((spans.end - spans.start)[counts], np.zeros(len(marks), np.int64)),
     )
 

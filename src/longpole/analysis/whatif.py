@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from longpole.analysis.names import matching
 from longpole.analysis.path_rows import PathRow, path_rows
 from longpole.analysis.route import Route
 from longpole.analysis.timeline import NO_WORK, Pace, is_waiting, path_labels
+from longpole.display import Displayed
 from longpole.errors import Error
 from longpole.model.columns import F64, I64, Bool, pick, run_starts
 from longpole.model.events import SUSPENDED, Kind
@@ -40,7 +41,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Prediction:
+class Prediction(Displayed):
     measured_ns: int
     predicted_ns: int
     rows: list[PathRow]
@@ -48,6 +49,7 @@ class Prediction:
     targets: list[Target]
     """Only if no speed-up was given: what would gain most, best first."""
     warnings: list[Notice]
+    _route: Route = field(repr=False, compare=False)
 
 
 def whatif(trace: Trace, speedups: Mapping[str, float] | None = None) -> Prediction:
@@ -71,6 +73,7 @@ def whatif(trace: Trace, speedups: Mapping[str, float] | None = None) -> Predict
         + replay.found.warnings
         + _caveats(trace, measured, route)
         + replay.reordering(changes),
+        _route=route,
     )
 
 

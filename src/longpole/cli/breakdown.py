@@ -10,14 +10,6 @@ if TYPE_CHECKING:
     from longpole.analysis.breakdown import Breakdown, DeviceTime, Step
     from longpole.cli.screen import Screen
 
-_CAUSES = {
-    "host": "host was late",
-    "host_after_sync": "host, after a sync",
-    "queued": "between queued operations",
-    "graph": "inside a graph",
-    "stalled": "queued work did not start",
-    "unknown": "launch not recorded",
-}
 _PARTS = [">compute", ">exposed comm", ">exposed copies", ">idle"]
 
 
@@ -64,20 +56,12 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _show_ranks(screen: Screen, result: Breakdown) -> None:
-    from longpole.analysis.names import shortened
+    from longpole.analysis.ranks.stragglers import in_words
     from longpole.cli.screen import Name
     from longpole.model.units import duration
 
-    if late := result.straggler:
-        last = f"It came last to {late.times_last:,} of {late.collectives:,} collectives. " * bool(
-            late.collectives
-        )
-        doing = shortened(late.doing) + (f" in {shortened(late.caller)}" if late.caller else "")
-        screen.say(
-            f"The straggler is {late.name}. {last}The others waited {duration(late.caused_wait_ns)} "
-            f"for it in all, while it was mostly in {doing} ({duration(late.doing_ns)}).",
-            "bold",
-        )
+    if result.straggler:
+        screen.say(in_words(result.straggler), "bold")
     elif not any(warning.code == "stuck_in_mpi" for warning in result.warnings):
         screen.say("No one rank keeps the others waiting.", "bold")
     # A cut must not hide the ranks that matter most.
@@ -140,6 +124,7 @@ def _show_devices(screen: Screen, devices: list[DeviceTime]) -> None:
 
 
 def _show_idle(screen: Screen, device: DeviceTime) -> None:
+    from longpole.analysis.idle import CAUSES_IN_WORDS
     from longpole.cli.screen import Name
     from longpole.model.units import duration, share
 
@@ -152,7 +137,7 @@ def _show_idle(screen: Screen, device: DeviceTime) -> None:
                 duration(c.idle_ns),
                 share(c.idle_ns, device.idle_ns),
                 f"{c.gaps:,}",
-                _CAUSES[c.cause],
+                CAUSES_IN_WORDS[c.cause],
                 Name(c.host or ("no one traced call" if c.cause.startswith("host") else "")),
             ]
             for c in screen.first(device.idle_causes)

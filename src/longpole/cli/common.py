@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import json
+import re
 from typing import TYPE_CHECKING, Any
 
 import longpole
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from longpole.formats.inputs import Inputs
     from longpole.model.kernel_names import Style
     from longpole.model.trace import Trace
+
+_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?)\s*(?:([KMGT])(i)?)?B?", re.IGNORECASE)
 
 
 def add_trace_arguments(parser: argparse.ArgumentParser, top: int | None = 20) -> None:
@@ -32,6 +35,10 @@ def add_trace_arguments(parser: argparse.ArgumentParser, top: int | None = 20) -
         metavar="TRACE",
         help="the same, as in AMD's rocpd",
     )
+    add_showing_arguments(parser, top)
+
+
+def add_showing_arguments(parser: argparse.ArgumentParser, top: int | None) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object, uncut")
     if top is not None:
         parser.add_argument(
@@ -118,6 +125,13 @@ def add_range_arguments(parser: argparse._ActionsContainer) -> None:
     )
 
 
+def size(text: str) -> int:
+    if not (match := _SIZE.fullmatch(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size. Write it like 500MB or 2GiB.")
+    power = " KMGT".index((match[2] or " ").upper())
+    return round(float(match[1]) * float(1024 if match[3] else 1000) ** power)
+
+
 def _count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a count. Use 0 or more.")
@@ -150,6 +164,15 @@ def load(options: argparse.Namespace) -> Trace:
     if edges := window(options):
         return longpole.trim(trace, **edges, inclusive=options.inclusive, clip=options.clip)
     return trace
+
+
+def load_for_path(options: argparse.Namespace, sources: list[str] | None = None) -> Trace:
+    """A window always clips here: leaving out the spans at its edges would change what waits for what."""
+    from longpole.model.kernel_names import with_kernel_names
+
+    trace = longpole.load(sources) if sources else load_whole(options)
+    trace = longpole.trim(trace, **window(options), clip=True) if window(options) else trace
+    return with_kernel_names(trace, kernel_names(options))
 
 
 def find(options: argparse.Namespace) -> Trace | Inputs:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from longpole.analysis.health import UNDERMINING
+from longpole.analysis.health import withheld
 from longpole.analysis.path import CriticalPath
 from longpole.analysis.path_rows import PathRow
 from longpole.cli.screen import Name, Screen, name_of
 from longpole.model.units import duration, share
-from longpole.notices import Notice
 
 _MOST_PARTS = 5
 
@@ -34,13 +33,6 @@ def show_path(screen: Screen, path: CriticalPath) -> None:
             ),
             of=len(path.sampled),
         )
-
-
-def withheld(warnings: list[Notice]) -> str | None:
-    reasons = dict.fromkeys(UNDERMINING[w.code] for w in warnings if w.code in UNDERMINING)
-    if not reasons:
-        return None
-    return f"No verdict: {', and '.join(reasons)}. The figures below are only as good as the trace."
 
 
 def show_rows(screen: Screen, rows: list[PathRow], total: int) -> None:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import argparse
 import os
-import re
 import shlex
 from pathlib import Path
 from typing import Any
 
-from longpole.cli.common import number_range
+from longpole.cli.common import number_range, size
 from longpole.errors import Error
 from longpole.formats.logs.control import TABLES, Settings
 from longpole.recorder.counting import Pass, read_passes, split
@@ -32,7 +31,6 @@ _PASSED_ON: list[tuple[list[str], int | str]] = [
     (["--pc-sampling-beta-enabled"], 0),
     *(([f"--pc-sampling-{what}"], 1) for what in ("method", "unit", "interval")),
 ]
-_SIZE = re.compile(r"(\d{1,15}(?:\.\d+)?)\s*(?:([KMGT])(i)?)?B?", re.IGNORECASE)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     what.add_argument(
         "--max-size",
-        type=_size,
+        type=size,
         default=Settings.max_size,
         metavar="SIZE",
         help="stop recording when the package would be about this large (default: 2GB)",
@@ -245,13 +243,6 @@ def settings(options: argparse.Namespace) -> Settings:
         metrics_rate=options.metrics_rate,
         cpus=options.cpus,
     )
-
-
-def _size(text: str) -> int:
-    if not (match := _SIZE.fullmatch(text)):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size. Write it like 500MB or 2GiB.")
-    power = " KMGT".index((match[2] or " ").upper())
-    return round(float(match[1]) * float(1024 if match[3] else 1000) ** power)
 
 
 def _period(text: str) -> tuple[float, float, int]:

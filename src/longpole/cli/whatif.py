@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_trace_arguments(parser, top=15)
+    common.add_kernel_name_arguments(parser)
     parser.add_argument(
         "--speedup",
         nargs="+",
@@ -26,12 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    from longpole.cli.path_text import withheld
+    from longpole.analysis.health import withheld
     from longpole.cli.screen import Screen
 
     speedups = _parse(options.speedup)
-    options.clip = True  # Leaving out the spans at its edges would change what waits for what.
-    result = longpole.whatif(common.load(options), speedups)
+    result = longpole.whatif(common.load_for_path(options), speedups)
     if options.json:
         common.print_json(result)
         return 0

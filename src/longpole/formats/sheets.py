@@ -72,19 +72,21 @@ def write_json(sheet: Sheet, path: Path) -> None:
     _write_lines(path, [json.dumps(records(sheet), indent=2)])
 
 
+def markdown_text(text: str) -> str:
+    # An underscore within a word marks nothing up, and names are full of them.
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
+
+
+def markdown_lines(sheet: Sheet) -> Iterator[str]:
+    yield f"| {' | '.join(map(markdown_text, sheet.names))} |"
+    yield "| --- " * len(sheet.names) + "|"
+    yield from (
+        f"| {' | '.join(markdown_text(shown(value)) for value in row)} |" for row in sheet.rows()
+    )
+
+
 def write_markdown(sheet: Sheet, path: Path) -> None:
-    def cell(value: Any) -> str:
-        text = printable(shown(value))
-        # An underscore within a word marks nothing up, and names are full of them.
-        marks = r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])"
-        return re.sub(marks, r"\\\g<0>", text) if isinstance(value, str) else text
-
-    def lines() -> Iterator[str]:
-        yield f"| {' | '.join(map(cell, sheet.names))} |"
-        yield "| --- " * len(sheet.names) + "|"
-        yield from (f"| {' | '.join(map(cell, row))} |" for row in sheet.rows())
-
-    _write_lines(path, lines())
+    _write_lines(path, markdown_lines(sheet))
 
 
 def write_html(sheet: Sheet, path: Path) -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from longpole.display import Displayed
 from longpole.errors import Error
 from longpole.hardware.definitions import Definition, Definitions, key_of, of_cpu
 from longpole.hardware.dimensions import ONE_IN_EACH_XCC, dimensions_of
@@ -48,7 +49,7 @@ class CountedCall:
 
 
 @dataclass(frozen=True)
-class Counters:
+class Counters(Displayed):
     counters: list[str]
     metrics: list[str]
     rows: list[CounterRow]

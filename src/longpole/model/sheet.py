@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from longpole.display import Displayed
 from longpole.errors import optional_module
 from longpole.model.columns import NULL, Ints, Text
 from longpole.notices import Notice
@@ -17,7 +18,7 @@ Column = NDArray[Any] | Text | Sequence[Any]
 _BATCH = 1 << 16
 
 
-class Sheet:
+class Sheet(Displayed):
     """Named columns of equal length."""
 
     def __init__(self, columns: Mapping[str, Column]) -> None:

@@ -31,6 +31,14 @@ def nearest(trace: Trace, test: Callable[[Label], bool]) -> I64:
     return found
 
 
+def depths(parent: I64) -> I64:
+    depth, parent = (parent >= 0).astype(np.int64), parent.copy()
+    while len(rows := np.flatnonzero(parent >= 0)):
+        depth[rows] += depth[parent[rows]]
+        parent[rows] = parent[parent[rows]]
+    return depth
+
+
 def call_paths(parent: I64, name: Ints) -> tuple[I64, I64]:
     """Number the distinct sequences of names up to a root. Return a row of each, and each row's."""
     firsts, path = group_rows(name)

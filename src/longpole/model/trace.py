@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from longpole.display import Displayed
 from longpole.model.columns import (
     I32,
     I64,
@@ -76,7 +77,7 @@ class HostClock:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Trace:
+class Trace(Displayed):
     """Made only by `Builder`, which sets up the order and the links that the tables promise."""
 
     processes: list[Process]

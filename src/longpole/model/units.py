@@ -14,6 +14,10 @@ def duration(ns: float) -> str:
     return f"{ns:.0f} ns"
 
 
+def signed_duration(ns: float) -> str:
+    return "+" * (ns > 0) + duration(ns)
+
+
 def share(part: float, whole: float) -> str:
     """Never rounds something to nothing, or less than all to all."""
     percent = 100 * part / whole if whole else 0.0

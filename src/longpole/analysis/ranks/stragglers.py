@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from longpole.analysis.names import shortened
 from longpole.analysis.ranks.waits import Cause, Communication, Needs, communication, is_set_up
 from longpole.analysis.timeline import Timeline, path_labels
 from longpole.model import events, stacks
@@ -24,6 +25,7 @@ from longpole.model.columns import (
 from longpole.model.events import Kind, Label
 from longpole.model.exchanges import Pattern
 from longpole.model.trace import Trace
+from longpole.model.units import duration
 from longpole.native import loops
 
 _WORTH_NAMING = 0.01
@@ -114,6 +116,16 @@ def rank_times(trace: Trace, timeline: Timeline) -> tuple[list[RankTime], Stragg
             row.name, row.rank, row.times_last, row.collectives, row.caused_wait_ns, *doing
         )
     return sorted(rows.values(), key=lambda row: (row.rank is None, row.rank or 0)), straggler
+
+
+def in_words(late: Straggler) -> str:
+    last = f"It came last to {late.times_last:,} of {late.collectives:,} collectives. "
+    doing = shortened(late.doing) + (f" in {shortened(late.caller)}" if late.caller else "")
+    return (
+        f"The straggler is {late.name}. {last * bool(late.collectives)}The others waited "
+        f"{duration(late.caused_wait_ns)} for it in all, while it was mostly in {doing} "
+        f"({duration(late.doing_ns)})."
+    )
 
 
 def _blame(trace: Trace, needs: Needs, wait: I64) -> _Blame:

@@ -1,0 +1,137 @@
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import longpole
+from longpole.cli import common
+from longpole.errors import Error, printable
+
+if TYPE_CHECKING:
+    from longpole.analysis.diff import Change, Diff
+
+_HEADER = [">A", ">B", ">change", "", "kind", "name"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", metavar="A", help="the baseline: a file, glob, folder or recording")
+    parser.add_argument("b", metavar="B", help="the run to compare with it")
+    common.add_showing_arguments(parser, top=8)
+    parser.add_argument(
+        "--fail-above",
+        type=_percent,
+        metavar="PERCENT",
+        help="exit 1 if B is slower by more than this",
+    )
+    parser.add_argument("--marker", metavar="NAME", help="the ranges that are steps")
+    parser.add_argument(
+        "--whole-run", action="store_true", help="compare the runs even if they have steps"
+    )
+    parser.add_argument(
+        "-f",
+        "--format",
+        choices=["console", "md", "html"],
+        help="default: by the ending of -o, or console",
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="for md, instead of stdout; for html, instead of diff.html",
+    )
+    common.add_kernel_name_arguments(parser)
+
+
+def _percent(text: str) -> float:
+    if not abs(number := float(text.removesuffix("%"))) < 1e9:
+        raise argparse.ArgumentTypeError(f"{text!r} is no percentage.")
+    return number
+
+
+def main(options: argparse.Namespace) -> int:
+    from longpole.formats.destination import refuse_to_overwrite
+    from longpole.formats.files import atomic_output
+
+    by_ending = options.output and ("html" if options.output.suffix in (".html", ".htm") else "md")
+    format = options.format or by_ending or "console"
+    if format == "console" and options.output:
+        raise Error("-o writes md or html. Leave out -f console.")
+    a, b = (common.load_for_path(options, [source]) for source in (options.a, options.b))
+    result = longpole.diff(a, b, marker=options.marker, per_step=not options.whole_run)
+    if output := options.output or (Path("diff.html") if format == "html" else None):
+        refuse_to_overwrite(output, a.files + b.files)
+        if format == "html":
+            longpole.report(b, output, baseline=result)
+        else:
+            with atomic_output(output) as scratch:
+                scratch.write_text(
+                    _markdown(result, options.top), encoding="utf-8", errors="replace"
+                )
+        print(f"Wrote {printable(str(output))}", file=sys.stderr)
+    if options.json:
+        common.print_json(result)
+    elif format == "md" and not output:
+        sys.stdout.buffer.write(_markdown(result, options.top).encode(errors="replace"))
+    else:
+        _show(result, options.top)
+    return int(options.fail_above is not None and result.change_percent > options.fail_above)
+
+
+def _tables(result: Diff) -> dict[str, list[Change]]:
+    each = ", per step" * (result.basis == "step")
+    tables = {
+        f"The path by kind{each}": result.kinds,
+        f"The path by operator{each}": result.operators
+        if result.operators[:3] != result.rows[:3]
+        else [],
+        f"The path by name{each}": result.rows,
+        f"All time by name{each}": result.names,
+    }
+    return {
+        title: kept
+        for title, rows in tables.items()
+        if (kept := [row for row in rows if row.change_ns])
+    }
+
+
+def _cells(row: Change) -> list[str]:
+    from longpole.model.units import duration, signed_duration
+
+    return [
+        duration(row.a_ns),
+        duration(row.b_ns),
+        signed_duration(row.change_ns),
+        row.remark,
+        row.kind,
+    ]
+
+
+def _show(result: Diff, top: int) -> None:
+    from longpole.cli.screen import Name, Screen
+
+    screen = Screen(top)
+    screen.warn(result.warnings)
+    screen.say(result.verdict, "bold")
+    for title, rows in _tables(result).items():
+        screen.say()
+        screen.say(f"{title}:", "bold")
+        screen.table(
+            _HEADER, ([*_cells(row), Name(row.name)] for row in screen.first(rows)), of=len(rows)
+        )
+
+
+def _markdown(result: Diff, top: int) -> str:
+    from longpole.analysis.names import shortened
+    from longpole.formats.sheets import markdown_lines, markdown_text
+    from longpole.model.sheet import Sheet
+
+    lines = [f"**{markdown_text(result.verdict)}**", ""]
+    lines += [f"- Warning: {markdown_text(warning.message)}" for warning in result.warnings]
+    for title, rows in _tables(result).items():
+        cells = [[*_cells(row), shortened(row.name, 100)] for row in rows[: top or None]]
+        sheet = Sheet.from_rows([column.lstrip(">") or "note" for column in _HEADER], cells)
+        lines += ["", f"### {title}", "", *markdown_lines(sheet)]
+    return "\n".join(lines) + "\n"

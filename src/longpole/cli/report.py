@@ -1,0 +1,33 @@
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+import longpole
+from longpole.cli import common, outputs
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_trace_arguments(parser, top=None)
+    parser.add_argument(
+        "-o", "--output", default="report.html", metavar="FILE", help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--max-size",
+        type=common.size,
+        default=20 * 10**6,
+        metavar="SIZE",
+        help="of the file (default: 20MB)",
+    )
+    common.add_kernel_name_arguments(parser)
+
+
+def main(options: argparse.Namespace) -> int:
+    from longpole.analysis.health import health
+    from longpole.export.databases import Written
+    from longpole.formats.placeholders import expand
+
+    trace, path = common.load_for_path(options), Path(expand(options.output))
+    longpole.report(trace, path, max_size=options.max_size)
+    outputs.report(Written.of([path], health(trace)), options)
+    return 0

@@ -1,0 +1,29 @@
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+
+from longpole.cli import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_trace_arguments(parser, top=None)
+    parser.add_argument(
+        "--port", type=int, default=0, metavar="N", help="on 127.0.0.1 (default: any that is free)"
+    )
+    common.add_kernel_name_arguments(parser)
+
+
+def main(options: argparse.Namespace) -> int:
+    from longpole.viewer.server import Server
+
+    trace = common.load_for_path(options)
+    with Server(trace, options.port) as server, contextlib.suppress(KeyboardInterrupt):
+        found = {"url": server.url, "warnings": [vars(warning) for warning in trace.warnings]}
+        print(
+            json.dumps(found) if options.json else f"Open {server.url}\nCtrl-C stops it.",
+            flush=True,
+        )
+        server.serve_forever()
+    return 0

@@ -1,0 +1,1 @@
+"""The HTML report, and the server that shows it at full detail."""

@@ -1,0 +1,178 @@
+"""The page: findings and tables as plain HTML, with the data and the scripts that draw the rest."""
+
+from __future__ import annotations
+
+import base64
+import os
+import zlib
+from functools import cache
+from pathlib import Path
+
+import jinja2
+import msgspec
+
+from longpole.analysis import route as routes
+from longpole.analysis.breakdown import breakdown
+from longpole.analysis.dependencies import dependencies
+from longpole.analysis.diff import Diff
+from longpole.analysis.health import UNDERMINING, withheld
+from longpole.analysis.idle import CAUSES_IN_WORDS
+from longpole.analysis.names import shortened
+from longpole.analysis.path import critical_path
+from longpole.analysis.ranks.stragglers import in_words
+from longpole.analysis.summary import summary
+from longpole.analysis.timeline import path_labels
+from longpole.analysis.whatif import whatif
+from longpole.errors import Error, printable
+from longpole.formats.destination import refuse_to_overwrite
+from longpole.formats.files import atomic_output
+from longpole.model import units
+from longpole.model.trace import Trace
+from longpole.viewer.flame import flame
+from longpole.viewer.layout import Layout
+from longpole.viewer.tiles import Tiles
+
+PAGE = Path(__file__).with_name("page")
+SMALLEST_BUDGET = 10**6
+_MOST_TABLE_ROWS = 300
+
+
+@cache
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(PAGE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "duration": units.duration,
+        "signed": units.signed_duration,
+        "share": units.share,
+        "size": units.size,
+        "number": lambda value: units.number(float(value)),
+        "short": lambda name, width=70: printable(shortened(name, width)),
+    }
+    return environment
+
+
+class Document:
+    def __init__(self, trace: Trace, baseline: Diff | None = None, budget: int = 2**62) -> None:
+        route = routes.measured(dependencies(trace))
+        self.trace, self.layout = trace, Layout(trace, route, min(20_000, budget // 2000))
+        path, parts = critical_path(trace), breakdown(trace)
+        index = dict(
+            zip(
+                (label.described() for label in path_labels(trace)),
+                self.layout.name_of.tolist(),
+                strict=True,
+            )
+        )
+        self._flame = flame(trace, route, self.layout.name_of)
+        self._facts = {
+            "title": _title(trace),
+            "path": path,
+            "verdict": path.verdict or withheld(path.warnings) or "The path is empty.",
+            "undermining": UNDERMINING,
+            "targets": whatif(trace).targets if path.verdict else [],
+            "markers": [
+                row for row in critical_path(trace, by="marker").rows if row.kind == "marker"
+            ],
+            "summary": summary(trace),
+            "breakdown": parts,
+            "straggler": parts.straggler and in_words(parts.straggler),
+            "causes": CAUSES_IN_WORDS,
+            "diff": baseline,
+            "most": min(_MOST_TABLE_ROWS, budget // 20_000),
+            "name_of": lambda row: index.get(
+                (row.kind, row.category, row.name, row.file, row.line), 0
+            ),
+        }
+
+    def served(self) -> str:
+        return self._render({}, None, is_live=True)
+
+    def standalone(self, budget: int) -> str:
+        """With as many whole levels of tiles as fit."""
+        room = budget - len(self._render({}, 0, is_live=False).encode()) - 1000
+        tiles: dict[str, str] = {}
+        sources = {"path": self.layout.path, "rows": self.layout.tiles}
+        wanted = [
+            (name, block, 0) for name, source in sources.items() for block in range(source.blocks)
+        ]
+        for level in range(self.layout.path.deepest + 1):
+            made, wanted = _level(sources, wanted, level, room)
+            if made is None:
+                if not level:
+                    raise Error(
+                        f"the report needs more than {units.size(budget)}. "
+                        "Raise --max-size, or choose a window."
+                    )
+                return self._render(tiles, level - 1, is_live=False)
+            tiles, room = (
+                tiles | made,
+                room - sum(len(key) + len(text) + 2 for key, text in made.items()),
+            )
+            if not wanted:
+                break
+        return self._render(tiles, None, is_live=False)
+
+    def _render(self, tiles: dict[str, str], finest: int | None, is_live: bool) -> str:
+        described = self.layout.described()
+        scripts = {
+            f"longpole/{p.name}": f"data:text/javascript;base64,{base64.b64encode(p.read_bytes()).decode()}"
+            for p in sorted(PAGE.glob("*.js"))
+        }
+        page = (
+            templates()
+            .get_template("report.html")
+            .render(
+                self._facts,
+                data=described | {"flame": self._flame, "live": is_live, "finest": finest},
+                resolution=None if finest is None else described["bucket"] >> finest,
+                is_live=is_live,
+                scripts={"imports": scripts},
+                tiles="\n".join(f"{key} {text}" for key, text in tiles.items()),
+            )
+        )
+        return page.encode(errors="replace").decode()
+
+
+def _level(
+    sources: dict[str, Tiles], wanted: list[tuple[str, int, int]], level: int, room: int
+) -> tuple[dict[str, str] | None, list[tuple[str, int, int]]]:
+    """The tiles, or None if they do not fit, and the halves of those that left something out."""
+    made, finer = {}, []
+    for name, block, index in wanted:
+        tile = sources[name].tile(block, level, index)
+        key = f"{name}/{block}/{level}/{index}"
+        made[key] = base64.b64encode(zlib.compress(msgspec.json.encode(tile), 3)).decode()
+        room -= len(key) + len(made[key]) + 2
+        if room < 0:
+            return None, []
+        finer += [] if tile["exact"] else [(name, block, 2 * index + half) for half in (0, 1)]
+    return made, finer
+
+
+def _title(trace: Trace) -> str:
+    first = trace.processes[0]
+    command = first.command if first.format.endswith("longpole") else None
+    return printable(shortened(command or os.path.basename(first.source), 100))
+
+
+def report(
+    trace: Trace,
+    path: str | os.PathLike[str],
+    *,
+    max_size: int = 20 * 10**6,
+    baseline: Diff | None = None,
+) -> None:
+    """Write one HTML file that needs no network. `baseline` is a `diff` of another run with this one."""
+    if max_size < SMALLEST_BUDGET:
+        raise Error(f"a report cannot be kept to {max_size:,} bytes. Allow 1MB or more.")
+    refuse_to_overwrite(Path(path), trace.files)
+    with atomic_output(Path(path)) as scratch:
+        scratch.write_text(
+            Document(trace, baseline, max_size).standalone(max_size), encoding="utf-8"
+        )

@@ -1,0 +1,52 @@
+"""The call tree behind the flame graph."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from longpole.analysis.route import Route
+from longpole.model import stacks
+from longpole.model.columns import I64, pick, sum_by
+from longpole.model.events import DETACHED
+from longpole.model.trace import Trace
+
+_MOST_NODES = 4000
+
+
+def flame(trace: Trace, route: Route, name_of: I64) -> list[list[int]]:
+    """Each node is its parent's place or -1, its name, all its time, and its time on the path.
+
+    Device work stands on the stack that launched it. Parents come before their children.
+    """
+    spans, above = trace.spans, stacks.above(trace)
+    firsts, stack = stacks.call_paths(above, spans.label)
+    is_own = pick(spans.label, route.span) == route.label
+    # What the path has besides spans, such as launch latency, is a leaf of the span that it is in or for.
+    extras, extra = np.unique(
+        np.column_stack([pick(stack, route.span), route.label])[~is_own],
+        axis=0,
+        return_inverse=True,
+    )
+    parent = np.append(pick(stack, above[firsts]), extras[:, 0])
+    name = name_of[np.append(spans.label[firsts], extras[:, 1])]
+    node = pick(stack, route.span)
+    node[~is_own] = len(firsts) + extra.ravel()
+    times = np.column_stack(
+        [
+            sum_by(stack, spans.self_ns * (spans.flags & DETACHED == 0), len(parent)),
+            sum_by(node, route.duration, len(parent)),
+        ]
+    )
+    depth = stacks.depths(parent)
+    order = np.argsort(-depth, kind="stable")
+    for level in np.split(order, np.flatnonzero(np.diff(depth[order])) + 1)[:-1]:
+        np.add.at(times, parent[level], times[level])
+    size = (times / times[parent < 0].sum(axis=0).clip(min=1)).max(axis=1)
+    kept = np.lexsort((depth, -size))[:_MOST_NODES]
+    kept = kept[size[kept] > 0]
+    place = np.full(len(parent), -1)
+    place[kept] = np.arange(len(kept))
+    listed: list[list[int]] = np.column_stack(
+        [pick(place, parent[kept]), name[kept], times[kept]]
+    ).tolist()
+    return listed

@@ -1,0 +1,43 @@
+"""What a notebook shows for a trace or a result."""
+
+from __future__ import annotations
+
+import dataclasses
+import html
+
+from longpole.errors import Error
+from longpole.model.sheet import Sheet
+from longpole.model.trace import Trace
+from longpole.viewer.document import Document, templates
+
+_BUDGET, _MOST_ROWS = 3 * 10**6, 15
+
+
+def as_html(shown: object) -> str:
+    if isinstance(shown, Trace):
+        try:
+            page = Document(shown, budget=_BUDGET).standalone(_BUDGET)
+        except Error as error:
+            return f"<p>{html.escape(f'{shown!r}: {error}')}</p>"
+        style = "width: 100%; height: 700px; border: 0"
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+    if isinstance(shown, Sheet):
+        rows = [
+            dict(zip(shown.names, row, strict=True))
+            for row, _ in zip(shown.rows(), range(_MOST_ROWS), strict=False)
+        ]
+        fields: dict[str, object] = {"warnings": shown.warnings}
+        tables = {"rows": (rows, len(shown))}
+    else:
+        fields = {name: value for name, value in vars(shown).items() if not name.startswith("_")}
+        lists = {
+            name: value
+            for name, value in fields.items()
+            if isinstance(value, list) and name != "warnings"
+        }
+        tables = {
+            name: ([dict(vars(row)) for row in value[:_MOST_ROWS]], len(value))
+            for name, value in lists.items()
+            if value and dataclasses.is_dataclass(value[0])
+        }
+    return templates().get_template("result.html").render(fields=fields, tables=tables)
