@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
+FUZZ_SECONDS ?= 300
 BIN := $(VENV)/bin
 NATIVE := CMakeLists.txt $(shell find native -type f)
 C_FILES := $(filter %.c %.h,$(NATIVE))
 BIOME := npx --yes @biomejs/biome@2.6.11
 
-.PHONY: demo test test-cpython lint format bench clean
+.PHONY: demo test test-cpython lint format bench fuzz clean
 
 demo: $(VENV)/installed
 	$(BIN)/longpole run --force -o demo.rpdb -- $(BIN)/python examples/pipeline.py
@@ -34,6 +35,9 @@ format: $(VENV)/with-lint
 
 bench: $(VENV)/with-test
 	for benchmark in benchmarks/bench_*.py; do $(BIN)/python $$benchmark || exit; done
+
+fuzz: $(VENV)/with-fuzz
+	for fuzzer in fuzz/fuzz_*.py; do $(BIN)/python $$fuzzer $(FUZZ_SECONDS) || exit; done
 
 clean:
 	rm -rf $(VENV) demo.rpdb

@@ -35,6 +35,9 @@ def main(arguments: list[str] | None = None) -> int:
     """The one place where exceptions become exit statuses."""
     try:
         options = _parse(sys.argv[1:] if arguments is None else arguments)
+        from longpole import progress
+
+        progress.enable()
         status: int = options.main(options)
         sys.stdout.flush()
     except Error as error:
