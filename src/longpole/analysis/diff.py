@@ -17,7 +17,6 @@ from longpole.analysis.dependencies import dependencies
 from longpole.analysis.health import UNDERMINING, health
 from longpole.analysis.names import shortened
 from longpole.analysis.path_rows import Grouping, path_rows
-from longpole.analysis.summary import calls_of
 from longpole.analysis.timeline import path_labels
 from longpole.display import Displayed
 from longpole.model.columns import F64, I64, expand_ranges, sum_by
@@ -29,7 +28,10 @@ from longpole.notices import Notice
 Key = tuple[str, str]
 _GROUPINGS: tuple[Grouping, ...] = "kind", "name", "operator", "marker"
 _MOST_CELLS = 20_000_000
-_EXPLAINS = 0.8
+_EXPLAINS, _STANDS_OUT = 0.8, 0.4
+_INCIDENTAL = re.compile(r" at 0x[0-9a-f]+|(?<=\.py)\(\d+\)(?=: )")
+"""An object's address, and the line number in PyTorch's name for a Python function."""
+_VENDOR = re.compile(r"^(?:hip|cuda)(?=[A-Z])")
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Diff(Displayed):
     markers: list[Change]
     """These four each split the change on the path, largest first."""
     names: list[Change]
-    """Total times, on the path or off it."""
+    """Self times, on the path or off it."""
     warnings: list[Notice]
 
 
@@ -82,7 +84,12 @@ def diff(a: Trace, b: Trace, *, marker: str | None = None, per_step: bool = True
     found = [_step_edges(trace, marker) if per_step else None for trace in (a, b)]
     by_step = all(edges is not None for edges in found)
     first, second = (
-        _Side(t, edges if by_step else None) for t, edges in zip((a, b), found, strict=True)
+        _Side(
+            trace,
+            edges if by_step else None,
+            across_vendors=_vendors(a) ^ _vendors(b) == {"hip", "cuda"},
+        )
+        for trace, edges in zip((a, b), found, strict=True)
     )
     before, after = round(first.lengths.mean()), round(second.lengths.mean())
     noise = _noise(first.lengths, second.lengths)
@@ -103,7 +110,7 @@ def diff(a: Trace, b: Trace, *, marker: str | None = None, per_step: bool = True
     if doubt := next((UNDERMINING[w.code] for w in warnings if w.code in UNDERMINING), None):
         verdict += f" What caused that cannot be said: {doubt}."
     elif abs(after - before) > (noise or 0):
-        verdict += _cause(after - before, rows, [markers, operators], " per step" * by_step)
+        verdict += _cause(after - before, kinds, rows, [markers, operators], " per step" * by_step)
     return Diff(
         "step" if by_step else "run",
         before,
@@ -132,15 +139,20 @@ def _step_edges(trace: Trace, marker: str | None) -> I64 | None:
     return np.append(trace.spans.start[ranges], trace.spans.end[ranges[-1]])
 
 
-def _common_name(kind: str, name: str) -> str:
+def _common_name(kind: str, name: str, across_vendors: bool) -> str:
     """Without what differs between any two runs, or between two vendors' names for one call."""
     if kind == str(Kind.MARKER):
         return re.sub(r"[ _#:=-]*\d+$", "", name) if steps.is_step_name(name) else name
-    return re.sub(r"^(?:hip|cuda)(?=[A-Z])", "[hip|cuda]", re.sub(r" at 0x[0-9a-f]+", "", name))
+    name = _INCIDENTAL.sub("", name)
+    return _VENDOR.sub("[hip|cuda]", name) if across_vendors else name
+
+
+def _vendors(trace: Trace) -> set[str]:
+    return {match[0] for label in trace.labels if (match := _VENDOR.match(label.name))}
 
 
 class _Side:
-    def __init__(self, trace: Trace, edges: I64 | None) -> None:
+    def __init__(self, trace: Trace, edges: I64 | None, across_vendors: bool) -> None:
         found = dependencies(trace)
         route = routes.measured(found)
         self.warnings = health(trace) + found.warnings + caveats(trace, route)
@@ -154,23 +166,30 @@ class _Side:
             self.warnings.append(
                 Notice("warm_up", "The first step is unlike the rest, and is left out.")
             )
-        self.lengths, count = np.diff(edges).astype(float), len(edges) - 1
+        self.lengths = np.diff(edges).astype(float)
         self._route, self._edges = route.clipped(edges[0], edges[-1]), edges
-        self._keys = [(str(x.kind), _common_name(str(x.kind), x.name)) for x in path_labels(trace)]
+        self._across_vendors = across_vendors
+        self._keys = [self._key(str(x.kind), x.name) for x in path_labels(trace)]
         self.known = set(self._keys)
         self.on_path = {
-            by: _means(
-                ((row.kind, row.name, row.path_ns) for row in path_rows(trace, self._route, by)),
-                count,
-            )
+            by: self._means((r.kind, r.name, r.path_ns) for r in path_rows(trace, self._route, by))
             for by in _GROUPINGS
         }
-        calls = calls_of(trace)
-        inside = (calls.start >= edges[0]) & (calls.start <= edges[-1])
-        totals = sum_by(calls.label[inside], calls.duration[inside], len(trace.labels)).tolist()
-        self.totals = _means(
-            ((str(x.kind), x.name, t) for x, t in zip(trace.labels, totals, strict=True)), count
+        spans = trace.spans
+        inside = (spans.start >= edges[0]) & (spans.start <= edges[-1])
+        own = sum_by(spans.label[inside], spans.self_ns[inside], len(trace.labels)).tolist()
+        self.totals = self._means(
+            (str(x.kind), x.name, time) for x, time in zip(trace.labels, own, strict=True)
         )
+
+    def _key(self, kind: str, name: str) -> Key:
+        return kind, _common_name(kind, name, self._across_vendors)
+
+    def _means(self, rows: Iterable[tuple[str, str, int]]) -> dict[Key, int]:
+        totals: Counter[Key] = Counter()
+        for kind, name, time in rows:
+            totals[self._key(kind, name)] += time
+        return {key: round(total / len(self.lengths)) for key, total in totals.items() if total}
 
     def by_step(self, keys: list[Key]) -> F64:
         """The time of each key on the path in each step."""
@@ -189,13 +208,6 @@ class _Side:
         table = np.zeros((len(keys) + 1, len(self.lengths)))
         np.add.at(table, (row, step), time)
         return table[:-1]
-
-
-def _means(rows: Iterable[tuple[str, str, int]], count: int) -> dict[Key, int]:
-    totals: Counter[Key] = Counter()
-    for kind, name, time in rows:
-        totals[kind, _common_name(kind, name)] += time
-    return {key: round(total / count) for key, total in totals.items() if total}
 
 
 def _changes(
@@ -254,27 +266,25 @@ def _amount(before: int, after: int, noise: int | None, by_step: bool) -> str:
     return f"B is {amount}, {share(abs(change), before)}: {times}.{lone}"
 
 
-def _cause(change: int, rows: list[Change], holders: list[list[Change]], each: str) -> str:
-    def largest(changes: list[Change]) -> Change | None:
-        return max(changes, key=lambda row: row.change_ns * np.sign(change), default=None)
+def _cause(
+    change: int, kinds: list[Change], rows: list[Change], holders: list[list[Change]], each: str
+) -> str:
+    def largest(changes: list[Change]) -> Change:
+        return max(changes, key=lambda row: row.change_ns * np.sign(change))
 
-    if (top := largest(rows)) is None:
-        return ""
-    # A name that only replaced another explains nothing. What holds the two shows the net change.
+    top, kind = largest(rows), largest(kinds)
     found = [
-        h
-        for h in map(largest, holders)
-        if h and h.name != top.name and not steps.is_step_name(h.name)
+        h for h in map(largest, holders) if h.name != top.name and not steps.is_step_name(h.name)
     ]
-    if top.status != "both" and found:
-        top = max(found, key=lambda row: abs(row.change_ns))
-    holder = next(
-        (
-            h
-            for h in found
-            if h is not top and _EXPLAINS < h.change_ns / top.change_ns < 1 / _EXPLAINS
-        ),
-        None,
-    )
+    # A name that only replaced another explains nothing. What holds the two shows the net change.
+    if top.status != "both" and (lasting := [h for h in found if h.status == "both"]):
+        top = largest(lasting)
+    if top.change_ns / change < _STANDS_OUT:
+        return (
+            f" No one name explains it. The largest change by kind is {kind.name}: "
+            f"{signed_duration(kind.change_ns)}{each}."
+        )
+    alike = (h for h in found if _EXPLAINS < h.change_ns / top.change_ns < 1 / _EXPLAINS)
+    holder = next((h for h in alike if h is not top), None)
     name = shortened(top.name) + (f" in {shortened(holder.name)}" if holder else "")
     return f" The largest part on the path is {name}: {signed_duration(top.change_ns)}{each}."

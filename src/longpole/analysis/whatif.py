@@ -16,6 +16,7 @@ from longpole.analysis.health import health
 from longpole.analysis.names import matching
 from longpole.analysis.path_rows import PathRow, path_rows
 from longpole.analysis.route import Route
+from longpole.analysis.steps import is_step_name
 from longpole.analysis.timeline import NO_WORK, Pace, is_waiting, path_labels
 from longpole.display import Displayed
 from longpole.errors import Error
@@ -175,7 +176,9 @@ def _targets(replay: _Replay, rows: list[PathRow]) -> list[Target]:
     largest = [row for row in rows[:_CANDIDATES] if row.path_ns and row.name not in NO_WORK]
     callers = {row.caller for row in largest}
     holders = [row for row in rows if row.name in callers or row.kind == str(Kind.MARKER)]
+    # That the whole run or a whole step should be faster is no advice.
     holders = [row for row in holders if row.inclusive_ns < 0.99 * replay.measured_ns]
+    holders = [row for row in holders if row.kind != str(Kind.MARKER) or not is_step_name(row.name)]
     holders.sort(key=lambda row: -row.inclusive_ns)
     index = {label.described(): i for i, label in enumerate(labels)}
     targets = []

@@ -88,7 +88,7 @@ def _tables(result: Diff) -> dict[str, list[Change]]:
         if result.operators[:3] != result.rows[:3]
         else [],
         f"The path by name{each}": result.rows,
-        f"All time by name{each}": result.names,
+        f"Self time by name, on the path or off it{each}": result.names,
     }
     return {
         title: kept

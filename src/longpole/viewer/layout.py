@@ -9,7 +9,7 @@ import numpy as np
 from longpole.analysis.route import Route
 from longpole.analysis.timeline import is_waiting, path_labels
 from longpole.formats.timeline import Timeline
-from longpole.model.columns import I64, best_of_each, group_rows, run_starts, sum_by
+from longpole.model.columns import I64, best_of_each, group_rows, max_by, run_starts, sum_by
 from longpole.model.events import FRAGMENT, SAMPLED
 from longpole.model.lanes import lanes_of
 from longpole.model.trace import Trace
@@ -23,7 +23,7 @@ class Layout:
     def __init__(self, trace: Trace, route: Route, most_names: int = _MOST_NAMES) -> None:
         self.trace, self.length = trace, max(1, trace.end_ns - trace.start_ns)
         self._choose_names(route, most_names)
-        spans, self.tracks = self._spans()
+        spans, self.tracks = self._spans(route)
         counters, self.counters = self._counters(first_row := int(spans.row.max(initial=-1)) + 1)
         self.tiles = Tiles(Intervals.concat([spans, counters]), self.length, first_row)
         self.path = self.path_tiles(route)
@@ -74,7 +74,7 @@ class Layout:
                 [own.name[:_LONGEST_NAME], kind, int(start[row]), int(end[row]), int(track[row])]
             )
 
-    def _spans(self) -> tuple[Intervals, list[dict[str, Any]]]:
+    def _spans(self, route: Route) -> tuple[Intervals, list[dict[str, Any]]]:
         trace, spans = self.trace, self.trace.spans
         lanes = lanes_of(trace, spans.track)
         depth = np.empty(len(spans), np.int64)
@@ -85,7 +85,7 @@ class Layout:
         track = np.append(spans.track, marks.track)
         # One number for each row of each track. Marks come last.
         key = np.append(lanes.lane << 32 | depth, np.full(len(marks), 2**62))
-        firsts, row = group_rows(self._places()[track], key)
+        firsts, row = group_rows(self._places(route)[track], key)
         row_track = track[firsts]
         is_kept = (
             np.arange(len(firsts))
@@ -99,12 +99,18 @@ class Layout:
             value=self.name_of[np.append(spans.label, marks.label)],
         )
         counts, row_track = np.bincount(row_track), row_track[is_kept]
+        lengths = intervals.end - intervals.start
+        busy, longest = (by(row, lengths, len(firsts))[is_kept] for by in (sum_by, max_by))
         tracks = [
             {
                 "id": own,
                 "name": trace.track_name(own),
                 "row": first,
                 "rows": min(int(counts[own]), MOST_ROWS_OF_A_TRACK),
+                # Outer calls that last all the while say little, so a folded track shows one.
+                "wrappers": max(
+                    0, int(np.argmin(longest[first:][: counts[own]] > 0.95 * busy[first])) - 1
+                ),
                 "hidden": max(0, int(counts[own]) - MOST_ROWS_OF_A_TRACK),
             }
             for first in np.flatnonzero(run_starts(row_track)).tolist()
@@ -112,8 +118,10 @@ class Layout:
         ]
         return intervals.take(shown & is_kept[row]), tracks
 
-    def _places(self) -> I64:
-        """By track: ranks first and in order, each from its main thread to its devices."""
+    def _places(self, route: Route) -> I64:
+        """By track: ranks first and in order. In each come the main thread, the other threads by
+        their time on the path, and the devices."""
+        on_path = sum_by(route.track, route.duration, len(self.trace.tracks))
 
         def order(index: int) -> tuple[object, ...]:
             track = self.trace.tracks[index]
@@ -124,7 +132,7 @@ class Layout:
                 track.process,
                 track.agent is not None,
                 track.tid != process.pid,
-                track.agent or 0,
+                -on_path[index] if track.agent is None else track.agent,
                 track.tid or track.stream,
             )
 

@@ -2,7 +2,7 @@
 
 /**
  * @typedef {[text: string, kind: string, start: number, end: number, track: number]} Name
- * @typedef {{id: number, name: string, row: number, rows: number, hidden: number}} Track
+ * @typedef {{id: number, name: string, row: number, rows: number, hidden: number, wrappers: number}} Track
  * @typedef {{name: string, units: string, row: number, most: number}} Counter
  * @typedef {[parent: number, name: number, all: number, path: number]} Frame
  * @type {{length: number, bucket: number, finest: number | null, live: boolean, names: Name[],

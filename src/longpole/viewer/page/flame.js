@@ -2,7 +2,8 @@
 import { data, duration, element, input, showTip } from "longpole/data.js";
 
 const ROW = 18;
-const NARROWEST = 0.002;
+const NARROWEST = 0.004;
+const NARROWEST_WITH_TEXT = 0.02;
 const ROOT = -1;
 
 /** @type {Map<number, number[]>} */
@@ -34,6 +35,7 @@ function draw(top) {
   for (let next = stack.pop(); next; next = stack.pop()) {
     const { node, depth } = next;
     const frame = frameOf(node, whole);
+    if (time(node) < NARROWEST_WITH_TEXT * shown) frame.textContent = "";
     frame.style.cssText = `left: ${100 * next.left}%; width: ${(100 * time(node)) / shown}%; top: ${depth * ROW}px`;
     frame.onclick = () => {
       draw(node !== top ? node : (data.flame[node]?.[0] ?? ROOT));

@@ -79,7 +79,9 @@ export class Painter {
       const width = this.x(item.end) - left;
       const isDimmed = this.found && !this.found.has(item.value);
       this.pen.globalAlpha = isDimmed ? 0.2 : item.count > 1 ? 0.35 + item.busy / 200 : 1;
-      this.fill(kind, left, top, width > 3 ? width - 1 : Math.max(width, 1), ROW - 1);
+      // Three tints tell neighbouring names apart, and leave the hue to the kind.
+      const tint = `color-mix(in srgb, ${this.#colour(kind)}, white ${(item.value % 3) * 18}%)`;
+      this.fill(tint, left, top, width > 3 ? width - 1 : Math.max(width, 1), ROW - 1);
       this.pen.globalAlpha = isDimmed ? 0.6 : 1;
       if (width > 34 && item.count === 1)
         this.write(text, left + 3, top + ROW / 2, width - 6, isDimmed ? "text" : "#111");

@@ -5,7 +5,7 @@ import { BLOCK_ROWS, Tiles } from "longpole/tiles.js";
 
 const AXIS = 20;
 const HEAD = AXIS + ROW + 6;
-const FOLDED_ROWS = 5;
+const FOLDED_ROWS = 4;
 const MARGIN = 8;
 const COUNTER = 34;
 const NARROWEST_NS = 20;
@@ -84,17 +84,19 @@ export class Timeline {
   #places() {
     let bottom = HEAD;
     return data.tracks.map((track) => {
-      const rows = this.unfolded.has(track.id) ? track.rows : Math.min(track.rows, FOLDED_ROWS);
+      const isOpen = this.unfolded.has(track.id) || track.rows <= FOLDED_ROWS;
+      const first = track.row + (isOpen ? 0 : Math.min(track.wrappers, track.rows - FOLDED_ROWS));
+      const rows = isOpen ? track.rows : FOLDED_ROWS;
       const top = bottom;
-      bottom += Math.max(rows, track.rows > FOLDED_ROWS ? 2 : 1) * ROW + MARGIN;
-      return { track, rows, top, bottom };
+      bottom += rows * ROW + MARGIN;
+      return { track, first, rows, top, bottom };
     });
   }
 
   #resize() {
     const whole = (this.#places().at(-1)?.bottom ?? HEAD) + data.counters.length * COUNTER;
     const shown = Math.min(whole, Math.floor(innerHeight * 0.7));
-    this.canvas.style.height = `${shown}px`;
+    this.canvas.style.height = this.viewport.style.height = `${shown}px`;
     element("#viewport div").style.height = `${whole - shown}px`;
   }
 
@@ -120,14 +122,16 @@ export class Timeline {
     const isVisible = (/** @type {number} */ top, /** @type {number} */ bottom) =>
       bottom > HEAD && top < painter.height;
 
-    for (const { track, rows, top, bottom } of places.filter((p) => isVisible(p.top, p.bottom))) {
+    for (const { track, first, rows, top, bottom } of places.filter((p) =>
+      isVisible(p.top, p.bottom),
+    )) {
       const left = track.rows - rows + track.hidden;
       const y = Math.max(top, Math.min(HEAD, bottom - 2 * ROW - MARGIN)) + 4 + ROW / 2;
       painter.fill("line", 0, bottom - 1, painter.width, 1);
       painter.write(track.name, 8, y, GUTTER - 14);
       if (left)
         painter.write(
-          `${rows < track.rows ? "▸ " : "not drawn: "}${left} more rows`,
+          `${rows < track.rows ? "▸ " : "not drawn: "}${left} more row${left > 1 ? "s" : ""}`,
           8,
           y + ROW - 2,
           GUTTER - 14,
@@ -135,7 +139,7 @@ export class Timeline {
         );
       for (let row = 0; row < rows; row++) {
         const at = top + 5 + row * ROW;
-        if (isVisible(at, at + ROW)) painter.spans(inView(this.#rows, track.row + row), at);
+        if (isVisible(at, at + ROW)) painter.spans(inView(this.#rows, first + row), at);
       }
     }
     data.counters.forEach((counter, place) => {

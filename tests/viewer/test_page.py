@@ -1,0 +1,218 @@
+"""The report and `view`, in a real browser."""
+
+import http.client
+import json
+import re
+import signal
+import subprocess
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import longpole
+from support.commands import LONGPOLE, cli, refusal, tool
+from support.traces import MS, Kineto
+
+HOSTILE = "</script><img src=x onerror=\"document.title='run'\"> {{ 7*7 }}"
+GUTTER, PATH_ROW = 210, 30
+
+
+@pytest.fixture(scope="module")
+def trace(tmp_path_factory):
+    """Five steps of 100 ms, and a kernel in each that takes 10 ms off the path."""
+    made = Kineto()
+    for step in range(5):
+        at = 100_000 * step
+        made.marker(f"ProfilerStep#{step}", at, at + 100_000)
+        made.op("data loading", at, at + 30_000)
+        made.op("forward", at + 30_000, at + 80_000)
+        made.op(HOSTILE, at + 80_000, at + 100_000)
+        made.launch("gemm", at + 40_000, at + 40_010, at + 50_010 + step)
+        made.call("DeviceSynchronize", at + 70_000, at + 70_001)
+    return made.write(tmp_path_factory.mktemp("trace"))
+
+
+@pytest.fixture(scope="module")
+def report(trace):
+    path = trace.with_name("report.html")
+    assert cli("report", trace, "-o", path).returncode == 0
+    return path.as_uri()
+
+
+@pytest.fixture(scope="module")
+def served(trace):
+    with subprocess.Popen([*LONGPOLE, "view", trace, "--json"], stdout=subprocess.PIPE) as server:
+        try:
+            yield json.loads(server.stdout.readline())["url"]
+        finally:
+            server.send_signal(signal.SIGINT)
+    assert server.returncode == 0
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=tool("chromium"))
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens an address, and lets the page ask for nothing beyond it."""
+    problems, page = [], browser.new_page(viewport={"width": 1280, "height": 1400})
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("pageerror", problems.append)
+
+    def visit(url):
+        def guard(route):
+            if route.request.url.startswith(url.partition("#")[0]):
+                return route.continue_()
+            problems.append(route.request.url)
+            return route.abort()
+
+        page.route("**", guard)
+        page.goto(url)
+        return page
+
+    yield visit
+    page.close()
+    assert problems == []
+
+
+def tip_at(page, share, y=PATH_ROW):
+    page.locator("#viewport[aria-busy=false]").wait_for()
+    canvas = page.locator("canvas")
+    canvas.hover(position={"x": GUTTER + share * (canvas.bounding_box()["width"] - GUTTER), "y": y})
+    return page.locator("#tip").text_content()
+
+
+def window(page):
+    page.wait_for_url(re.compile("from="))
+    given = parse_qs(urlsplit(page.url).fragment)
+    return int(given["from"][0]), int(given["to"][0])
+
+
+def test_the_first_screen_has_the_answer_and_names_stay_text(visit, report):
+    page = visit(report)
+    expect(page.locator("h1")).to_contain_text("the long pole is forward", ignore_case=True)
+    rows = page.get_by_role("region", name="On the path").locator("tbody tr")
+    for row, text in enumerate(
+        [r"forward.*50\.0%", r"data loading.*30\.0%", r"<img src=x.*20\.0%"]
+    ):
+        expect(rows.nth(row)).to_contain_text(re.compile(text, re.DOTALL))
+    assert [tip_at(page, at).split("\n")[0] for at in (0.03, 0.11, 0.18)] == [
+        "data loading",
+        "forward",
+        HOSTILE,
+    ]
+    assert (page.locator("img").count(), page.title()) == (0, "trace.json · longpole")
+
+
+def test_keys_and_the_mouse_zoom_and_pan_and_a_link_keeps_the_view(visit, report):
+    page = visit(report)
+    page.keyboard.press("w")
+    assert window(page) == pytest.approx((500 * MS / 6, 2500 * MS / 6))
+    page.keyboard.press("d")
+    page.wait_for_url(re.compile("from=133333333"))
+    link, before = page.url, tip_at(page, 0.1)
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -60)
+    page.wait_for_url(lambda url: url != link)
+    start, end = window(page)
+    assert end - start < 250 * MS
+    page.goto("about:blank")
+    assert tip_at(visit(link), 0.1) == before
+
+
+def test_a_click_on_a_name_and_a_search_go_to_its_longest_call(visit, report):
+    page = visit(report)
+    page.get_by_role("region", name="All names").get_by_role("button", name="gemm").click()
+    assert sum(window(page)) / 2 == pytest.approx(445 * MS, abs=MS)
+    page.locator("#reset").click()
+    page.wait_for_url(lambda url: "from=" not in url)
+    page.locator("#search").fill("LOADING")
+    page.keyboard.press("Enter")
+    window(page)
+    assert tip_at(page, 0.25).startswith("data loading\ncall, 30.0 ms")
+
+
+def test_tables_sort_and_the_flame_graph_switches(visit, report):
+    page = visit(report)
+    table = page.get_by_role("region", name="All names")
+    table.get_by_role("button", name="self").click()
+    expect(table.locator("tbody tr").first).to_contain_text("forward")
+    kernels = page.locator("#frames .kernel")
+    expect(kernels).to_have_count(0)
+    page.get_by_label("All time").check()
+    expect(kernels).to_have_count(5)
+
+
+def test_the_what_if_control_shows_the_new_time_and_path(visit, served):
+    page = visit(served)
+    page.locator("[name=target]").fill("data loading")
+    page.locator("[name=factor]").press("End")
+    expect(page.locator("#prediction")).to_contain_text("Predicted 350 ms, measured 500 ms")
+    assert tip_at(page, 0.03) == ""
+    assert page.locator("img").count() == 0
+    page.locator("[name=target]").fill("<i>nothing</i>")
+    page.keyboard.press("Tab")
+    expect(page.locator("#prediction")).to_contain_text("<i>nothing</i>")
+
+
+def test_the_server_answers_only_its_own_address_and_only_with_the_trace(served):
+    address = urlsplit(served)
+
+    def status(path, **headers):
+        connection = http.client.HTTPConnection(address.netloc)
+        connection.request("GET", path, headers=headers)
+        with connection.getresponse() as response:
+            connection.close()
+            return response.status
+
+    assert address.hostname == "127.0.0.1"
+    assert f"0100007F:{address.port:04X} 00000000:0000 0A" in Path("/proc/net/tcp").read_text()
+    assert status(address.path) == status(address.path + "tile/rows/0/3/7") == 200
+    assert status("/") == status("/guess/") == status(address.path, Host="example.invalid") == 403
+    assert {
+        status(address.path + rest) for rest in ("../server.py", "style.css", "tile/rows/0/99/0")
+    } == {404}
+
+
+def test_a_small_budget_holds_and_the_page_says_what_it_merged(visit, tmp_path):
+    with longpole.Writer(tmp_path / "many.db") as out:
+        for call in range(120_000):
+            out.call(
+                f"f{call * call % 97}",
+                start := 1000 * call + call * call % 311,
+                start + call * call % 599,
+            )
+    assert (
+        cli(
+            "report", tmp_path / "many.db", "-o", path := tmp_path / "r.html", "--max-size", "1MB"
+        ).returncode
+        == 0
+    )
+    assert 300_000 < path.stat().st_size <= 1_000_000
+    page = visit(path.as_uri())
+    expect(page.locator("#resolution")).to_contain_text("are merged")
+    assert "short events" in tip_at(page, 0.5, y=55)
+    assert "1MB" in refusal("report", tmp_path / "many.db", "--max-size", "10KB")
+
+
+def test_a_notebook_shows_a_trace_and_its_results(visit, trace, tmp_path):
+    loaded = longpole.load(trace)
+    results = [
+        analysis(loaded) for analysis in (longpole.summary, longpole.critical_path, longpole.whatif)
+    ]
+    others = longpole.breakdown(loaded), longpole.chains(loaded), longpole.diff(loaded, loaded)
+    shown = [loaded, *results, *others, longpole.query(loaded, "SELECT name FROM top")]
+    (path := tmp_path / "notebook.html").write_text(
+        "<meta charset=utf-8>" + "".join(x._repr_html_() for x in shown)
+    )
+    page = visit(path.as_uri())
+    expect(page.frame_locator("iframe").locator("#viewport")).to_have_attribute(
+        "aria-busy", "false"
+    )
+    assert page.locator("table", has_text="<img src=x").count() >= 5
+    assert page.locator("img").count() == 0
