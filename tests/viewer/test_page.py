@@ -180,6 +180,7 @@ def test_the_server_answers_only_its_own_address_and_only_with_the_trace(served)
 
 
 def test_a_small_budget_holds_and_the_page_says_what_it_merged(visit, tmp_path):
+    path = tmp_path / "r.html"
     with longpole.Writer(tmp_path / "many.db") as out:
         for call in range(120_000):
             out.call(
@@ -187,12 +188,7 @@ def test_a_small_budget_holds_and_the_page_says_what_it_merged(visit, tmp_path):
                 start := 1000 * call + call * call % 311,
                 start + call * call % 599,
             )
-    assert (
-        cli(
-            "report", tmp_path / "many.db", "-o", path := tmp_path / "r.html", "--max-size", "1MB"
-        ).returncode
-        == 0
-    )
+    assert cli("report", tmp_path / "many.db", "-o", path, "--max-size", "1MB").returncode == 0
     assert 300_000 < path.stat().st_size <= 1_000_000
     page = visit(path.as_uri())
     expect(page.locator("#resolution")).to_contain_text("are merged")
