@@ -11,22 +11,48 @@ LOOP lp_running_max(int64_t count, const int64_t *group, const int64_t *value, i
     return 0;
 }
 
+struct sorted {
+    const int64_t *group, *value;
+    int64_t count;
+};
+
+static int is_up_to(struct sorted rows, int64_t row, int64_t group, int64_t value)
+{
+    return rows.group[row] < group || (rows.group[row] == group && rows.value[row] <= value);
+}
+
+/* The count of rows up to a group and a value. It looks just past the `guess` first. */
+static int64_t count_up_to(struct sorted rows, int64_t group, int64_t value, int64_t guess)
+{
+    int64_t low = 0, high = rows.count;
+    if (guess > 0 && !is_up_to(rows, guess - 1, group, value)) {
+        high = guess - 1;
+    } else {
+        int64_t step = 1;
+        for (low = guess; low + step <= high && is_up_to(rows, low + step - 1, group, value);
+             step *= 4)
+            low += step;
+        high = low + step <= high ? low + step - 1 : high;
+    }
+    while (low < high) {
+        int64_t middle = low + (high - low) / 2;
+        if (is_up_to(rows, middle, group, value))
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 /* For each query, the last row of its group with a value at most the query's, or -1. Rows are
- * sorted by group, then value. */
+ * sorted by group, then value. Queries mostly are too, and then each takes O(1). */
 LOOP lp_find_last(int64_t count, const int64_t *group, const int64_t *value, int64_t queries,
                   const int64_t *in_group, const int64_t *at_most, int64_t *found)
 {
+    int64_t stop = 0;
     for (int64_t q = 0; q < queries; q++) {
-        int64_t low = 0, high = count;
-        while (low < high) {
-            int64_t middle = low + (high - low) / 2;
-            if (group[middle] < in_group[q] ||
-                (group[middle] == in_group[q] && value[middle] <= at_most[q]))
-                low = middle + 1;
-            else
-                high = middle;
-        }
-        found[q] = low > 0 && group[low - 1] == in_group[q] ? low - 1 : -1;
+        stop = count_up_to((struct sorted){group, value, count}, in_group[q], at_most[q], stop);
+        found[q] = stop > 0 && group[stop - 1] == in_group[q] ? stop - 1 : -1;
     }
     return 0;
 }

@@ -1,14 +1,48 @@
 /* Spans come sorted by track, then start, then end falling. Each loop takes O(n). */
 #include "loops.h"
 
-/* A span's parent is the latest earlier span on its track that ends no sooner. */
-LOOP lp_find_parents(int64_t count, const int32_t *track, const int64_t *end, int32_t *parent)
+/* A span's parent is the latest earlier span on its track that ends no sooner. Spans that are not
+ * `stacked` have no parent and are none. */
+LOOP lp_find_parents(int64_t count, const int32_t *track, const int64_t *end,
+                     const uint8_t *stacked, int32_t *parent)
 {
+    int32_t previous = -1;
     for (int64_t i = 0; i < count; i++) {
-        int32_t outer = i > 0 && track[i - 1] == track[i] ? (int32_t)(i - 1) : -1;
+        parent[i] = -1;
+        if (!stacked[i])
+            continue;
+        int32_t outer = previous >= 0 && track[previous] == track[i] ? previous : -1;
         while (outer >= 0 && end[outer] < end[i])
             outer = parent[outer];
         parent[i] = outer;
+        previous = (int32_t)i;
+    }
+    return 0;
+}
+
+/* The time in which each span is the open one that started last. One that is not `stacked` keeps
+ * all of its time and takes none from others. */
+LOOP lp_self_times(int64_t count, const int32_t *track, const int64_t *start, const int64_t *end,
+                   const uint8_t *stacked, int32_t *stack, int64_t *own)
+{
+    int64_t depth = 0, now = 0;
+    for (int64_t i = 0; i < count; i++) {
+        own[i] = stacked[i] ? 0 : end[i] - start[i];
+        if (stacked[i]) {
+            stack[depth++] = (int32_t)i;
+            now = start[i];
+        }
+        int64_t next = i + 1 < count && track[i + 1] == track[i] ? start[i + 1] : INT64_MAX;
+        for (; depth > 0; depth--) {
+            int32_t top = stack[depth - 1];
+            int64_t until = end[top] < next ? end[top] : next;
+            if (until > now) {
+                own[top] += until - now;
+                now = until;
+            }
+            if (end[top] > next)
+                break;
+        }
     }
     return 0;
 }

@@ -1,8 +1,10 @@
 """Each loop in C against a plain Python version of it."""
 
 import itertools
+import random
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
@@ -21,14 +23,58 @@ def columns(rows, width):
     return np.array(rows, np.int64).reshape(-1, width).T
 
 
-@given(spans)
-def test_parent_is_the_latest_span_that_contains(rows):
+@given(spans, st.sets(st.integers(0, 25)))
+def test_parent_is_the_latest_span_that_contains(rows, apart):
     track, _, end = columns(rows, 3)
+    stacked = [i not in apart for i in range(len(rows))]
     expected = [
-        max((j for j in range(i) if rows[j][0] == t and rows[j][2] >= e), default=-1)
+        max(
+            (
+                j
+                for j in range(i)
+                if stacked[i] and stacked[j] and rows[j][0] == t and rows[j][2] >= e
+            ),
+            default=-1,
+        )
         for i, (t, _, e) in enumerate(rows)
     ]
-    assert loops.find_parents(track, end).tolist() == expected
+    assert loops.find_parents(track, end, stacked).tolist() == expected
+
+
+@given(spans, st.sets(st.integers(0, 25)))
+def test_self_time_is_the_moments_in_which_a_span_started_last(rows, apart):
+    expected = [0] * len(rows)
+    for track, now in itertools.product(range(3), range(26)):
+        open_spans = {i for i, (t, s, e) in enumerate(rows) if t == track and s <= now < e}
+        for i in [*open_spans & apart, *sorted(open_spans - apart)[-1:]]:
+            expected[i] += 1
+    stacked = [i not in apart for i in range(len(rows))]
+    assert loops.self_times(*columns(rows, 3), stacked).tolist() == expected
+
+
+@pytest.mark.parametrize("disorder", [0, 5, 100, 10_000])
+def test_spans_are_ordered_as_a_stable_sort_does(disorder):
+    draw = random.Random(disorder).randint
+    rows = [(draw(0, 3), i // 9 + draw(0, disorder), draw(0, 2)) for i in range(3_000)]
+    expected = sorted(range(len(rows)), key=lambda i: (*rows[i][:2], -rows[i][2]))
+    assert loops.order_spans(*columns(rows, 3)).tolist() == expected
+
+
+@pytest.mark.parametrize("largest", [0, 3, 300, 2**63 - 1])
+def test_rows_are_numbered_as_a_dict_does(largest):
+    draw, numbering, seen = random.Random(largest).randint, loops.Numbering(2), {}
+    for count in 0, 1, 7, 40_000, 100:
+        rows = [(draw(-largest, largest), draw(0, largest)) for _ in range(count)]
+        expected = [seen.setdefault(row, len(seen)) for row in rows]
+        assert numbering.add(*columns(rows, 2)).tolist() == expected
+    assert list(map(tuple, numbering.rows.tolist())) == list(seen)
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 2**63 - 1) | st.just(2**63 - 1))))
+def test_sums_and_sums_of_squares_are_exact(rows):
+    for power in 1, 2:
+        expected = [sum(value**power for g, value in rows if g == group) for group in range(2)]
+        assert loops.add_exactly(*columns(rows, 2), 2, squared=power == 2) == expected
 
 
 @given(spans)

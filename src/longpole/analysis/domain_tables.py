@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from longpole.analysis.statistics import Figures, figures
+from longpole.analysis.statistics import Figures, Tally
 from longpole.analysis.summary import Calls
 from longpole.errors import Error
 from longpole.model import domains
@@ -142,7 +142,8 @@ def _tabulate(
         calls.label,
     )
     tables: dict[tuple[str, int], dict[str, Figures]] = defaultdict(dict)
-    for (where, owner), found in zip(keys, figures(group, calls.duration, len(keys)), strict=True):
+    figures = Tally.of(group, calls.duration, len(keys)).figures()
+    for (where, owner), found in zip(keys, figures, strict=True):
         if where:
             tables[where[0], owner][where[1]] = found
     return dict(

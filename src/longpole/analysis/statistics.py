@@ -1,12 +1,19 @@
-"""Statistics of durations by group, exact where they are integers."""
+"""Statistics of durations by group, exact where they are integers, in a form that merges."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from longpole.model.columns import F64, I64, SIDES, Ints, pick, sum_by
+from longpole.model.columns import I64, SIDES, Ints, max_by, min_by, pick, run_starts
+from longpole.native import loops
+
+_KEPT_BITS = 11
+ROUNDING = 2.0**-_KEPT_BITS
+"""The most by which a rounded histogram is off, as a share of the true value."""
 
 
 @dataclass(frozen=True)
@@ -23,46 +30,127 @@ class Figures:
     stddev_ns: float
 
 
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """The distinct values of each group, sorted by group and value."""
+
+    group: Ints
+    value: I64
+    count: I64
+
+    @classmethod
+    def of(cls, group: Ints, values: I64) -> Histogram:
+        least = int(values.min(initial=0))
+        bits = (int(values.max(initial=0)) - least).bit_length()
+        if int(group.max(initial=0)).bit_length() + bits > 62:
+            return cls.of_counted(group, values, np.ones(len(values), np.int64))
+        # Sorting one column in place is many times as fast as finding the order of two.
+        key = np.left_shift(group, bits, dtype=np.int64)
+        key -= least
+        key += values
+        key.sort()
+        firsts = np.flatnonzero(run_starts(key))
+        key = key[firsts]
+        return cls(
+            key >> bits, (key & (1 << bits) - 1) + least, np.diff(firsts, append=len(values))
+        )
+
+    @classmethod
+    def of_counted(cls, group: Ints, values: I64, counts: I64) -> Histogram:
+        order = np.lexsort((values, group))
+        group, values = group[order], values[order]
+        firsts = np.flatnonzero(run_starts(group, values))
+        return cls(group[firsts], values[firsts], np.add.reduceat(counts[order], firsts))
+
+    def rounded(self) -> Histogram:
+        """With at most 1,024 distinct values between each power of two and the next."""
+        unit = 1 << (np.frexp(self.value)[1].astype(np.int64) - _KEPT_BITS).clip(min=0)
+        return self.of_counted(self.group, self.value // unit * unit + unit // 2, self.count)
+
+    def counts(self, groups: int) -> I64:
+        return np.diff(self._counted_before()[np.searchsorted(self.group, np.arange(groups + 1))])
+
+    def percentiles(self, groups: int, *percents: int) -> list[I64]:
+        """For each group, its smallest value with that share at or below it. 0 for an empty one."""
+        before = self._counted_before()
+        first, stop = (before[np.searchsorted(self.group, np.arange(groups), s)] for s in SIDES)
+        ranks = (first + (((stop - first) * p + 99) // 100).clip(min=1) for p in percents)
+        rows = (np.where(stop > first, np.searchsorted(before, rank) - 1, -1) for rank in ranks)
+        return [pick(self.value, row, 0) for row in rows]
+
+    def _counted_before(self) -> I64:
+        return np.append(0, np.cumsum(self.count))
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """All that `Figures` need, by group. Only percentiles come from the histogram, so it may be rounded."""
+
+    totals: list[int]
+    squares: list[int]
+    smallest: I64
+    largest: I64
+    histogram: Histogram
+
+    @classmethod
+    def of(cls, group: Ints, values: I64, groups: int) -> Tally:
+        histogram = Histogram.of(group, values)
+        return cls(
+            totals(group, values, groups),
+            loops.add_exactly(group, values, groups, squared=True),
+            min_by(histogram.group, histogram.value, groups),
+            max_by(histogram.group, histogram.value, groups),
+            histogram,
+        )
+
+    @classmethod
+    def merged(cls, parts: Sequence[Tally], places: Sequence[I64], groups: int) -> Tally:
+        """`places` has, for each part, the new number of each of its groups."""
+        place, histograms = np.concatenate(places), [part.histogram for part in parts]
+        return cls(
+            added_up([part.totals for part in parts], places, groups),
+            added_up([part.squares for part in parts], places, groups),
+            min_by(place, np.concatenate([part.smallest for part in parts]), groups),
+            max_by(place, np.concatenate([part.largest for part in parts]), groups),
+            Histogram.of_counted(
+                np.concatenate([new[h.group] for new, h in zip(places, histograms, strict=True)]),
+                np.concatenate([h.value for h in histograms]),
+                np.concatenate([h.count for h in histograms]),
+            ),
+        )
+
+    def rounded(self) -> Tally:
+        return replace(self, histogram=self.histogram.rounded())
+
+    def figures(self) -> list[Figures]:
+        groups = len(self.totals)
+        calls = self.histogram.counts(groups).tolist()
+        ranked = self.histogram.percentiles(groups, 50, 90, 95, 99)
+        low, high = np.where(calls, self.smallest, 0), np.where(calls, self.largest, 0)
+        spread = [column.tolist() for column in (low, high, *(r.clip(low, high) for r in ranked))]
+        means = [total / max(count, 1) for total, count in zip(self.totals, calls, strict=True)]
+        deviations = map(_deviation, calls, self.totals, self.squares)
+        return list(map(Figures, calls, self.totals, *spread, means, deviations))
+
+
+def _deviation(count: int, total: int, squares: int) -> float:
+    """The sample standard deviation, or 0 for a single value. Integers lose nothing in the difference."""
+    return math.sqrt((count * squares - total**2) / (count * (count - 1))) if count > 1 else 0.0
+
+
 def totals(group: Ints, values: I64, groups: int) -> list[int]:
-    """Sums as Python integers. Many long spans can pass 64 bits, but their halves cannot."""
-    high, low = sum_by(group, values >> 32, groups), sum_by(group, values & 0xFFFFFFFF, groups)
-    return [(upper << 32) + lower for upper, lower in zip(high.tolist(), low.tolist(), strict=True)]
+    """Sums as Python integers, since many long spans can pass 64 bits. No value is negative."""
+    return loops.add_exactly(group, values, groups)
 
 
-def deviations(group: Ints, values: I64, smallest: I64) -> F64:
-    """Sample standard deviations, 0 for a single value.
-
-    Taking off each group's smallest value first keeps small differences between large values.
-    """
-    calls = np.bincount(group, minlength=len(smallest))
-    excess = (values - smallest[group]).astype(float)
-    excess -= (np.bincount(group, excess, len(smallest)) / calls.clip(min=1))[group]
-    return np.asarray(
-        np.sqrt(np.bincount(group, excess**2, len(smallest)) / (calls - 1).clip(min=1))
-    )
-
-
-def percentiles(group: Ints, values: I64, groups: int, *percents: int) -> list[I64]:
-    """For each group, its smallest value with that share at or below it. 0 for an empty one."""
-    order = np.lexsort((values, group))
-    first, stop = (np.searchsorted(group[order], np.arange(groups), side) for side in SIDES)
-    places = (
-        first + (((stop - first) * percent + 99) // 100 - 1).clip(min=0) for percent in percents
-    )
-    return [pick(values, pick(order, np.where(stop > first, place, -1)), 0) for place in places]
+def added_up(parts: Sequence[list[int]], places: Sequence[I64], groups: int) -> list[int]:
+    sums = [0] * groups
+    for part, place in zip(parts, places, strict=True):
+        for group, value in zip(place.tolist(), part, strict=True):
+            sums[group] += value
+    return sums
 
 
 def medians(group: Ints, values: I64, groups: int) -> I64:
     """The lower median of each group."""
-    return percentiles(group, values, groups, 50)[0]
-
-
-def figures(group: Ints, values: I64, groups: int) -> list[Figures]:
-    calls, sums = np.bincount(group, minlength=groups).tolist(), totals(group, values, groups)
-    ranked = percentiles(group, values, groups, 0, 100, 50, 90, 95, 99)
-    means = [total / max(count, 1) for total, count in zip(sums, calls, strict=True)]
-    columns = [column.tolist() for column in ranked] + [
-        means,
-        deviations(group, values, ranked[0]).tolist(),
-    ]
-    return [Figures(*row) for row in zip(calls, sums, *columns, strict=True)]
+    return Histogram.of(group, values).percentiles(groups, 50)[0]

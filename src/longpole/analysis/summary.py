@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from longpole import progress
 from longpole.analysis import steps
 from longpole.analysis.health import health
 from longpole.analysis.metrics import MetricRow, metric_rows
 from longpole.analysis.sampled import SampledRow, sampled_rows
-from longpole.analysis.statistics import figures, totals
+from longpole.analysis.statistics import ROUNDING, Tally, added_up, totals
 from longpole.analysis.transfers import CopyRow, MemoryRow, copy_rows, memory_rows
 from longpole.display import Displayed
 from longpole.model.columns import I32, I64, Bool, Table
-from longpole.model.events import FRAGMENT, PAUSED, SAMPLED
+from longpole.model.events import FRAGMENT, PAUSED, SAMPLED, Label
 from longpole.model.trace import Trace
 from longpole.notices import Notice
+
+_ROUNDED = Notice(
+    "rounded_percentiles",
+    f"Medians and percentiles are within {ROUNDING:.2%} of the truth. All other figures are exact.",
+)
 
 
 @dataclass(frozen=True)
@@ -67,33 +75,125 @@ class Calls(Table):
     duration: I64
 
 
+@dataclass(frozen=True, eq=False)
+class Partial:
+    """What some processes add to a summary. It holds no events, and pickles."""
+
+    start_ns: int | None
+    """None without events."""
+    end_ns: int | None
+    overhead_ns: int
+    labels: list[Label]
+    durations: Tally
+    self_ns: list[int]
+    """These two are by label."""
+    throttled: set[Label]
+    sampled: list[SampledRow]
+    copies: list[CopyRow]
+    memory: list[MemoryRow]
+    metrics: list[MetricRow]
+    warnings: list[Notice]
+
+    def at_most(self, durations: int) -> Partial:
+        """Exact percentiles need every distinct duration. Past so many, this rounds them."""
+        if len(self.durations.histogram.value) <= durations:
+            return self
+        return replace(
+            self, durations=self.durations.rounded(), warnings=[*self.warnings, _ROUNDED]
+        )
+
+
 def summary(trace: Trace, *, marker: str | None = None, step: steps.Choice = None) -> Summary:
     """Calls and times for each name.
 
     With a marker or a step, only what ran inside those ranges counts, and the work that they launched.
     """
+    return merged([partial(trace, marker=marker, step=step)])
+
+
+@progress.stage("Adding up")
+def partial(trace: Trace, *, marker: str | None = None, step: steps.Choice = None) -> Partial:
     is_chosen, is_marked = _chosen(trace, marker, step)
-    calls, groups = _calls(trace, is_chosen, is_marked), len(trace.labels)
-    own = totals(trace.spans.label[is_chosen], trace.spans.self_ns[is_chosen], groups)
-    throttled = {label for process in trace.processes for label in process.throttled}
-    rows = [
-        SummaryRow(*label.described(), **vars(found), self_ns=self_ns, throttled=label in throttled)
-        for label, found, self_ns in zip(
-            trace.labels, figures(calls.label, calls.duration, groups), own, strict=True
-        )
-        if found.calls
-    ]
-    return Summary(
-        start_ns=trace.start_ns,
-        end_ns=trace.end_ns,
-        overhead_ns=sum(process.overhead_ns for process in trace.processes) or None,
-        rows=sorted(rows, key=lambda row: (-row.total_ns, row.name)),
+    spans, groups = trace.spans, len(trace.labels)
+    has_events = len(spans) + len(trace.instants) > 0
+    return Partial(
+        start_ns=trace.start_ns if has_events else None,
+        end_ns=trace.end_ns if has_events else None,
+        overhead_ns=sum(process.overhead_ns for process in trace.processes),
+        labels=trace.labels,
+        durations=_tally(trace, is_chosen, is_marked),
+        self_ns=totals(spans.label, spans.self_ns * is_chosen, groups),
+        throttled={label for process in trace.processes for label in process.throttled},
         sampled=sampled_rows(trace, is_marked),
         copies=copy_rows(trace, is_chosen),
         memory=memory_rows(trace),
         metrics=metric_rows(trace),
         warnings=health(trace),
     )
+
+
+def merged(partials: Sequence[Partial]) -> Summary:
+    """The figures are those of all the processes as one trace. The warnings are the parts' own."""
+    labels, durations, own = _by_label(partials)
+    throttled = {label for part in partials for label in part.throttled}
+    rows = [
+        SummaryRow(*label.described(), **vars(found), self_ns=self_ns, throttled=label in throttled)
+        for label, found, self_ns in zip(labels, durations.figures(), own, strict=True)
+        if found.calls
+    ]
+    memory = (row for part in partials for row in part.memory)
+    return Summary(
+        start_ns=min((p.start_ns for p in partials if p.start_ns is not None), default=0),
+        end_ns=max((p.end_ns for p in partials if p.end_ns is not None), default=0),
+        overhead_ns=sum(part.overhead_ns for part in partials) or None,
+        rows=sorted(rows, key=lambda row: (-row.total_ns, row.name)),
+        sampled=_merged_samples(row for part in partials for row in part.sampled),
+        copies=_merged_copies(row for part in partials for row in part.copies),
+        memory=sorted(memory, key=lambda row: -row.peak_bytes),
+        metrics=[row for part in partials for row in part.metrics],
+        warnings=list(dict.fromkeys(notice for part in partials for notice in part.warnings)),
+    )
+
+
+def _by_label(partials: Sequence[Partial]) -> tuple[list[Label], Tally, list[int]]:
+    if len(partials) == 1:
+        return partials[0].labels, partials[0].durations, partials[0].self_ns
+    labels: dict[Label, int] = {}
+    places = [
+        np.array([labels.setdefault(label, len(labels)) for label in part.labels], np.int64)
+        for part in partials
+    ]
+    return (
+        list(labels),
+        Tally.merged([part.durations for part in partials], places, len(labels)),
+        added_up([part.self_ns for part in partials], places, len(labels)),
+    )
+
+
+def _merged_samples(rows: Iterable[SampledRow]) -> list[SampledRow]:
+    sums = _by_name((row.name, (row.samples, row.self_ns, row.total_ns)) for row in rows)
+    found = (SampledRow(name, *numbers) for name, numbers in sums.items())
+    return sorted(found, key=lambda row: (-row.self_ns, -row.total_ns, row.name))
+
+
+def _merged_copies(rows: Iterable[CopyRow]) -> list[CopyRow]:
+    sums = _by_name((row.name, (row.calls, row.bytes, row.total_ns)) for row in rows)
+    found = (CopyRow(name, n, size, ns, size * 1e9 / ns) for name, (n, size, ns) in sums.items())
+    return sorted(found, key=lambda row: -row.total_ns)
+
+
+def _by_name(rows: Iterable[tuple[str, Sequence[int]]]) -> dict[str, list[int]]:
+    sums: dict[str, list[int]] = {}
+    for name, numbers in rows:
+        sums[name] = list(map(operator.add, numbers, sums.get(name) or [0] * len(numbers)))
+    return sums
+
+
+def _tally(trace: Trace, is_chosen: Bool, is_marked: Bool) -> Tally:
+    calls = _calls(trace, is_chosen, is_marked)
+    label, duration = calls.label, calls.duration
+    del calls  # Its other columns would add to the peak of memory.
+    return Tally.of(label, duration, len(trace.labels))
 
 
 def calls_of(trace: Trace, marker: str | None = None, step: steps.Choice = None) -> Calls:
@@ -103,13 +203,10 @@ def calls_of(trace: Trace, marker: str | None = None, step: steps.Choice = None)
 def _calls(trace: Trace, is_chosen: Bool, is_marked: Bool) -> Calls:
     spans, marks = trace.spans, trace.instants.take(trace.marks[is_marked[trace.marks]])
     marks = marks.take(trace.labels_where(lambda label: label.category != SAMPLED)[marks.label])
-    counts = is_chosen & (spans.flags & FRAGMENT == 0)
-    return Calls(
-        np.append(spans.track[counts], marks.track),
-        np.append(spans.label[counts], marks.label),
-        np.append(spans.start[counts], marks.time),
-        np.append((spans.end - spans.start)[counts], np.zeros(len(marks), np.int64)),
-    )
+    whole = Calls(spans.track, spans.label, spans.start, spans.end - spans.start)
+    whole = whole.take(is_chosen & (spans.flags & FRAGMENT == 0))
+    instant = Calls.of(track=marks.track, label=marks.label, start=marks.time, duration=0)
+    return Calls.concat([whole, instant])
 
 
 def _chosen(trace: Trace, marker: str | None, step: steps.Choice) -> tuple[Bool, Bool]:

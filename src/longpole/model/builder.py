@@ -11,12 +11,24 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from longpole import progress
 from longpole.errors import Error
 from longpole.model import alignment, clocks, nesting, repeats, twins
-from longpole.model.columns import I32, I64, NULL, Ints, Table, max_by, min_by
+from longpole.model.columns import (
+    I32,
+    I64,
+    NULL,
+    Table,
+    inverse,
+    is_sorted,
+    joined,
+    max_by,
+    min_by,
+    run_starts,
+    taken,
+)
 from longpole.model.events import (
     Args,
-    CounterValues,
     Details,
     Instants,
     Kind,
@@ -26,6 +38,7 @@ from longpole.model.events import (
 )
 from longpole.model.system import Process, Series, Track
 from longpole.model.trace import SPAN_DETAILS, Trace
+from longpole.native import loops
 from longpole.notices import Notice
 
 MAX_TIME = 2**62
@@ -105,34 +118,30 @@ class Builder:
     def warn(self, code: str, message: str, process: int | None = None) -> None:
         self._notices.append((process, Notice(code, message)))
 
+    @progress.stage("Ordering events")
     def build(self, files: Sequence[Path] = ()) -> Trace:
         """Finish the trace. The builder is spent afterwards."""
         track_process = np.array([track.process for track in self.tracks], np.int32)
         is_device = np.array([track.agent is not None for track in self.tracks], bool)
         kind = np.array([label.kind for label in self._labels], np.uint8)
-        spans = Spans.concat(self._parts.pop(Spans, []))
-        counted = CounterValues.concat(self._parts[CounterValues])
-        repeated = repeats.find(self.processes, track_process[spans.track], spans, counted)
-        first_times = min_by(track_process[spans.track], spans.start, len(self.processes))
+        spans, span_row = self._spans_in_order()
+        details: dict[str, Any] = {
+            name: _renumbered(table, self._parts.pop(table, []), span_row)
+            for name, table in SPAN_DETAILS.items()
+        }
+        repeated = repeats.find(self.processes, track_process, spans, details["counter_values"])
+        first_times = _first_times(spans, track_process, len(self.processes))
         pairs = {} if repeated else twins.pair(self.processes, first_times.tolist())
         for repeat, first in repeated.items():  # So that it brings no clock of its own.
             self.processes[repeat] = replace(
                 self.processes[first], source=self.processes[repeat].source
             )
-        instants, samples, offsets = self._to_wall_clock(spans, track_process)
-
-        # The sort is stable, so of two spans with equal times the one added first is the outer.
-        span_order = np.lexsort((-spans.end, spans.start, spans.track))
-        spans = nesting.nest(spans.take(span_order), is_device)
+        offsets = np.array(clocks.to_wall_clock(self.processes), np.int64)
         spans = nesting.link_launches(spans, kind, track_process, is_device)
+        spans = nesting.nest(spans, is_device)
+        instants = Instants.concat(self._parts.pop(Instants, []))
+        samples = Samples.concat(self._parts.pop(Samples, []))
         instant_order = np.lexsort((instants.time, instants.track))
-        span_row, instant_row = _inverse(span_order), _inverse(instant_order)
-        details: dict[str, Any] = {
-            name: _renumber(table.concat(self._parts.pop(table, [])), span_row)
-            for name, table in SPAN_DETAILS.items()
-        }
-        values = details["counter_values"]
-        values.time[:] += (values.time != NULL) * offsets[track_process[spans.track[values.event]]]
         trace = Trace(
             processes=self.processes,
             tracks=self.tracks,
@@ -142,11 +151,13 @@ class Builder:
             instants=instants.take(instant_order),
             series=self._series,
             samples=samples.take(np.lexsort((samples.time, samples.series))),
-            instant_args=_renumber(Args.concat(self._instant_args), instant_row),
+            instant_args=_renumbered(Args, self._instant_args, inverse(instant_order)),
             **details,
             notices=self._notices,
             files=list(files),
         )
+        del spans  # Each step below may replace them, and should then free them.
+        trace = _shifted(trace, offsets) if offsets.any() else trace
         trace = repeats.drop(trace, repeated) if repeated else trace
         trace = twins.join(trace, pairs) if pairs else trace
         host, names = clocks.hosts(trace.processes)
@@ -166,7 +177,8 @@ class Builder:
 
     def _check_times(self, track: I32, *columns: I64) -> None:
         for times in columns:
-            for row in np.flatnonzero((times >= MAX_TIME) | (times <= -MAX_TIME))[:1]:
+            if times.max(initial=0) >= MAX_TIME or times.min(initial=0) <= -MAX_TIME:
+                row = np.argmax((times >= MAX_TIME) | (times <= -MAX_TIME))
                 raise Error(
                     f"{self._source(track[row])}: the time {times[row]} ns is out of range. "
                     "The file is damaged, or its times are in another unit than its format's."
@@ -184,19 +196,39 @@ class Builder:
         self.warn("negative_duration", message, self.tracks[track].process)
         return replace(spans, end=np.maximum(spans.start, spans.end))
 
-    def _to_wall_clock(self, spans: Spans, track_process: I32) -> tuple[Instants, Samples, I64]:
-        instants = Instants.concat(self._parts.pop(Instants, []))
-        samples = Samples.concat(self._parts.pop(Samples, []))
-        offsets = clocks.to_wall_clock(self.processes)
-        if any(offsets):
-            shift = np.array(offsets)[track_process]
-            spans.start[:] += shift[spans.track]
-            spans.end[:] += shift[spans.track]
-            instants.time[:] += shift[instants.track]
-            samples.time[:] += np.array([offsets[s.process] for s in self._series], np.int64)[
-                samples.series
-            ]
-        return instants, samples, np.array(offsets, np.int64)
+    def _spans_in_order(self) -> tuple[Spans, I32]:
+        """Also the new row of each. Columns move one at a time, so that memory holds them only once."""
+        parts = [part.columns() for part in self._parts.pop(Spans, None) or [Spans.concat([])]]
+        columns = {name: joined([part.pop(name) for part in parts]) for name in Spans.names()}
+        # The sort is stable, so of two spans with equal times the one added first is the outer.
+        order = loops.order_spans(columns["track"], columns["start"], columns["end"])
+        if is_sorted(order):
+            return Spans(**columns), order
+        for name in columns:
+            columns[name] = taken(columns[name], order)
+        return Spans(**columns), inverse(order)
+
+
+def _first_times(spans: Spans, track_process: I32, processes: int) -> I64:
+    firsts = np.flatnonzero(run_starts(spans.track))
+    return min_by(track_process[spans.track[firsts]], spans.start[firsts], processes)
+
+
+def _shifted(trace: Trace, offsets: I64) -> Trace:
+    """With each process's offset added to its times."""
+    spans, instants, samples = trace.spans, trace.instants, trace.samples
+    values, by_track = trace.counter_values, offsets[trace.track_process]
+    by_series = offsets[[series.process for series in trace.series]]
+    value_shift = (values.time != NULL) * by_track[spans.track[values.event]]
+    return replace(
+        trace,
+        spans=replace(
+            spans, start=spans.start + by_track[spans.track], end=spans.end + by_track[spans.track]
+        ),
+        instants=replace(instants, time=instants.time + by_track[instants.track]),
+        samples=replace(samples, time=samples.time + by_series[samples.series]),
+        counter_values=replace(values, time=values.time + value_shift),
+    )
 
 
 def _extents(trace: Trace) -> dict[str, tuple[int, int]]:
@@ -205,7 +237,8 @@ def _extents(trace: Trace) -> dict[str, tuple[int, int]]:
     if len({process.source for process in trace.processes}) < 2:
         return extents
     owner, count = trace.track_process[trace.spans.track], len(trace.processes)
-    starts, ends = min_by(owner, trace.spans.start, count), max_by(owner, trace.spans.end, count)
+    starts = _first_times(trace.spans, trace.track_process, count)
+    ends = max_by(owner, trace.spans.end, count)
     for process, first, last in zip(trace.processes, starts.tolist(), ends.tolist(), strict=True):
         # A lifetime counts too: a shell has no spans of its own, yet joins its children.
         times = [first, last] if first <= last else []
@@ -219,12 +252,8 @@ def _intern(table: dict[K, int], key: K) -> int:
     return table.setdefault(key, len(table))
 
 
-def _inverse(order: Ints) -> I32:
-    inverse = np.empty(len(order), np.int32)
-    inverse[order] = np.arange(len(order))
-    return inverse
-
-
-def _renumber(details: D, new_row: I32) -> D:
+def _renumbered(table: type[D], parts: list[D], new_row: I32) -> D:
+    details = table.concat(parts)
     event = new_row[details.event]
-    return replace(details, event=event).take(np.argsort(event, kind="stable"))
+    details = replace(details, event=event)
+    return details if is_sorted(event) else details.take(np.argsort(event, kind="stable"))

@@ -31,7 +31,10 @@ T = TypeVar("T", bound="Table")
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Columns of equal length. A subclass is a dataclass whose fields are named array types."""
+    """Columns of equal length. A subclass is a dataclass whose fields are named array types.
+
+    Nothing writes to a column, so tables share them, and one that has a single value takes no memory.
+    """
 
     defaults: ClassVar[dict[str, int]] = {}
 
@@ -44,6 +47,7 @@ class Table:
         arrays = {}
         for field in fields(cls):
             given = columns.get(field.name, cls.defaults.get(field.name, NULL))
+            given = given[:1] if isinstance(given, np.ndarray) and is_constant(given) else given
             array: NDArray[Any] = np.asarray(given, _DTYPES[str(field.type)])
             arrays[field.name] = np.broadcast_to(array, length)
         return cls(**arrays)
@@ -51,7 +55,7 @@ class Table:
     @classmethod
     def concat(cls: type[T], parts: Sequence[T]) -> T:
         parts = parts or [cls.of(**dict.fromkeys(cls.names(), ()))]
-        return cls(**{n: np.concatenate([getattr(p, n) for p in parts]) for n in cls.names()})
+        return cls(**{n: joined([getattr(p, n) for p in parts]) for n in cls.names()})
 
     @classmethod
     def names(cls) -> list[str]:
@@ -61,7 +65,12 @@ class Table:
         return {name: getattr(self, name) for name in self.names()}
 
     def take(self: T, rows: Ints | Bool | slice) -> T:
-        return type(self)(**{name: column[rows] for name, column in self.columns().items()})
+        index: Any = rows
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            if len(rows) == len(self) and rows.all():
+                return self
+            index = np.flatnonzero(rows)
+        return type(self)(**{name: taken(column, index) for name, column in self.columns().items()})
 
     def __len__(self) -> int:
         return len(getattr(self, fields(self)[0].name))
@@ -99,11 +108,33 @@ def signed(number: int) -> int:
     return (number + 2**63) % 2**64 - 2**63
 
 
+def is_constant(column: NDArray[Any]) -> bool:
+    """Whether it is one value in memory, as np.broadcast_to makes it."""
+    return column.strides == (0,) and len(column) > 0
+
+
+def joined(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """np.concatenate, without a copy where there is one part or one value."""
+    filled = [part for part in parts if len(part)]
+    if filled and all(is_constant(part) and part[0] == filled[0][0] for part in filled):
+        return np.broadcast_to(filled[0][:1], sum(map(len, filled)))
+    return np.ascontiguousarray(filled[0]) if len(filled) == 1 else np.concatenate(filled or parts)
+
+
+def taken(column: NDArray[Any], rows: Ints | slice) -> NDArray[Any]:
+    if is_constant(column) and not isinstance(rows, slice):
+        return np.broadcast_to(column[:1], len(rows))
+    return column[rows]
+
+
 def pick(values: NDArray[Any], index: Ints, missing: float = -1) -> NDArray[Any]:
     """`values[index]`, with `missing` where the index is negative."""
-    result = np.full(len(index), missing, values.dtype)
-    found = index >= 0
-    result[found] = values[index[found]]
+    if index.min(initial=0) >= 0:
+        return values[index]
+    if index.max() < 0:
+        return np.full(len(index), missing, values.dtype)
+    result = values[index if index.min() == -1 else index.clip(min=0)]
+    np.putmask(result, index < 0, np.array(missing, values.dtype))
     return result
 
 
@@ -113,17 +144,34 @@ def or_else(values: I64, missing: Ints | int) -> I64:
 
 def locate(keys: Ints, wanted: Ints) -> I64:
     """The first row of `keys` that holds each wanted value, or -1."""
-    if not len(keys):
+    if not len(keys) or not len(wanted):
         return np.full(len(wanted), -1)
-    order = np.argsort(keys, kind="stable")
-    row = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
-    return np.where(keys[row] == wanted, row, -1)
+    low, high = int(keys.min()), int(keys.max())
+    if high - low > 4 * (len(keys) + len(wanted)):
+        order = np.argsort(keys, kind="stable")
+        row = order[np.searchsorted(keys[order], wanted).clip(max=len(keys) - 1)]
+        return np.where(keys[row] == wanted, row, -1)
+    # Ids are mostly dense, so a table has room for each, and most often they are just a count.
+    place = np.subtract(wanted, low, dtype=np.int64)
+    place[(wanted < low) | (wanted > high)] = -1
+    if high - low + 1 == len(keys) and (keys[1:] > keys[:-1]).all():
+        return place
+    first = np.full(high - low + 2, len(keys), np.int32)
+    np.minimum.at(first, keys - low, np.arange(len(keys), dtype=np.int32))
+    first[first == len(keys)] = -1
+    return first[place].astype(np.int64)
 
 
 def locate_rows(keys: Sequence[Ints], wanted: Sequence[Ints]) -> I64:
     """The same for keys of several columns."""
-    _, key = group_rows(*(np.concatenate(pair) for pair in zip(keys, wanted, strict=True)))
-    return locate(key[: len(keys[0])], key[len(keys[0]) :])
+    if not len(keys[0]) or not len(wanted[0]):
+        return np.full(len(wanted[0]), -1)
+    numbering = loops.Numbering(len(keys))
+    return locate(numbering.add(*keys), numbering.add(*wanted))
+
+
+def is_sorted(column: Ints) -> bool:
+    return bool((column[1:] >= column[:-1]).all())
 
 
 def run_starts(*columns: NDArray[Any]) -> Bool:
@@ -135,13 +183,27 @@ def run_starts(*columns: NDArray[Any]) -> Bool:
     return starts
 
 
-def group_rows(*columns: NDArray[Any]) -> tuple[I64, I64]:
+def group_rows(*columns: Ints | Bool) -> tuple[I64, I64]:
     """Number the distinct rows in sorted order. Return each group's first row, each row's group."""
-    order = np.lexsort(columns[::-1])
-    starts = run_starts(*(column[order] for column in columns))
-    group = np.empty(len(order), np.int64)
-    group[order] = np.cumsum(starts) - 1
-    return order[starts], group
+    firsts, number = _numbered(columns)
+    order = np.lexsort([column[firsts] for column in columns[::-1]])
+    return firsts[order], inverse(order).astype(np.int64)[number]
+
+
+def _numbered(columns: Sequence[Ints | Bool]) -> tuple[I64, I32]:
+    """The same in order of first appearance."""
+    varying = [column for column in columns if len(column) and column.min() != column.max()]
+    if not varying:
+        return np.zeros(min(len(columns[0]), 1), np.int64), np.zeros(len(columns[0]), np.int32)
+    number = loops.Numbering(len(varying)).add(*varying)
+    return np.flatnonzero(run_starts(np.maximum.accumulate(number))), number
+
+
+def inverse(order: Ints) -> I32:
+    """Where each row comes in that order."""
+    place = np.empty(len(order), np.int32)
+    place[order] = np.arange(len(order), dtype=np.int32)
+    return place
 
 
 def rows_by_group(group: Ints, groups: int) -> list[I64]:
@@ -152,10 +214,11 @@ def rows_by_group(group: Ints, groups: int) -> list[I64]:
 
 
 def per_distinct(function: Callable[..., int], *columns: Ints) -> I64:
-    """Map rows through a Python function that is called once for each distinct row."""
-    firsts, group = group_rows(*columns)
-    rows = zip(*(column[firsts].tolist() for column in columns), strict=True)
-    return np.array([function(*row) for row in rows], np.int64)[group]
+    """Map rows through a Python function that is called once for each distinct row, in sorted order."""
+    firsts, number = _numbered(columns)
+    order = np.lexsort([column[firsts] for column in columns[::-1]])
+    rows = zip(*(column[firsts[order]].tolist() for column in columns), strict=True)
+    return np.array([function(*row) for row in rows], np.int64)[inverse(order)][number]
 
 
 def expand_ranges(first: Ints, stop: Ints) -> tuple[I64, I64]:

@@ -6,29 +6,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from longpole.model.columns import I32, I64, U8, Bool, locate_rows, pick, sum_by
+from longpole.model.columns import I32, I64, U8, Bool, locate, pick, rows_by_group
 from longpole.model.events import DETACHED, SUSPENDED, Kind, Spans
 from longpole.native import loops
 
 
+def is_stacked(spans: Spans, track_is_device: Bool) -> Bool:
+    """Which spans are part of a thread's call stack."""
+    return np.asarray((~track_is_device)[spans.track] & (spans.flags & DETACHED == 0))
+
+
 def stacked_rows(spans: Spans, track_is_device: Bool) -> I64:
-    """The spans that are part of a thread's call stack."""
-    return np.flatnonzero(~track_is_device[spans.track] & (spans.flags & DETACHED == 0))
+    return np.flatnonzero(is_stacked(spans, track_is_device))
 
 
 def nest(spans: Spans, track_is_device: Bool) -> Spans:
     """Fill in parents and self times. Device work never nests, even where it overlaps."""
-    rows = stacked_rows(spans, track_is_device)
-    track, start, end = spans.track[rows], spans.start[rows], spans.end[rows]
-    parent = np.full(len(spans), -1, np.int32)
-    parent[rows] = pick(rows, loops.find_parents(track, end))
-    # A track's last piece has no owner, so no owned piece reaches into the next track.
-    _, piece_start, owner = loops.flatten(track, start, end)
-    owned = owner[:-1] >= 0
-    self_ns = spans.end - spans.start
-    self_ns[rows] = sum_by(owner[:-1][owned], np.diff(piece_start)[owned], len(rows))
+    track, stacked = np.ascontiguousarray(spans.track), is_stacked(spans, track_is_device)
+    self_ns = loops.self_times(track, spans.start, spans.end, stacked)
     self_ns[spans.flags & SUSPENDED != 0] = 0
-    return replace(spans, parent=parent, self_ns=self_ns)
+    return replace(spans, parent=loops.find_parents(track, spans.end, stacked), self_ns=self_ns)
 
 
 def link_launches(spans: Spans, kind: U8, track_process: I32, track_is_device: Bool) -> Spans:
@@ -36,14 +33,18 @@ def link_launches(spans: Spans, kind: U8, track_process: I32, track_is_device: B
 
     Where rocprofv3 traces markers but no calls, that is the enclosing marker.
     """
-    correlated = spans.correlation != 0
-    work = np.flatnonzero(correlated & track_is_device[spans.track])
-    if not len(work):
+    if not track_is_device.any():
         return spans
-    calls = np.flatnonzero(correlated & (kind[spans.label] <= Kind.MARKER))
-    # A graph's own record has its launch's id too.
-    calls = calls[np.argsort(spans.flags[calls] & DETACHED, kind="stable")]
-    keys, wanted = ((track_process[spans.track[r]], spans.correlation[r]) for r in (calls, work))
     launch = np.full(len(spans), -1, np.int32)
-    launch[work] = pick(calls, locate_rows(keys, wanted))
+    bounds = np.searchsorted(spans.track, np.arange(len(track_process) + 1, dtype=np.int32))
+    for tracks in rows_by_group(track_process, int(track_process.max()) + 1):
+        if track_is_device[tracks].any():
+            rows = np.concatenate([np.arange(*bounds[t : t + 2], dtype=np.int32) for t in tracks])
+            rows = rows[spans.correlation[rows] != 0]
+            work = rows[track_is_device[spans.track[rows]]]
+            rows = rows[kind[spans.label[rows]] <= Kind.MARKER]
+            # A graph's own record has its launch's id too.
+            detached = spans.flags[rows] & DETACHED != 0
+            rows = np.concatenate([rows[~detached], rows[detached]])
+            launch[work] = pick(rows, locate(spans.correlation[rows], spans.correlation[work]))
     return replace(spans, launch=launch)

@@ -14,16 +14,15 @@ from longpole.notices import Notice
 
 
 def find(
-    processes: list[Process], owner: I32, spans: Spans, values: CounterValues
+    processes: list[Process], track_process: I32, spans: Spans, values: CounterValues
 ) -> dict[int, int]:
     """For each repeat, the first process with the same times, as long as nothing else tells them apart."""
     count, repeats = len(processes), {}
     if len({process.source for process in processes}) < 2:
         return {}
-    whole = spans.flags & FRAGMENT == 0
-    sums = [
-        sum_by(owner[whole], column[whole], count).tolist() for column in (spans.start, spans.end)
-    ]
+    owner = track_process[spans.track]
+    whole = np.where(spans.flags & FRAGMENT == 0, owner, count)
+    sums = [sum_by(whole, times, count + 1)[:count].tolist() for times in (spans.start, spans.end)]
     counted = np.bincount(owner[values.event], np.nan_to_num(values.value), count).astype(
         np.float32
     )

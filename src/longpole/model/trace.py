@@ -174,6 +174,9 @@ class Trace(Displayed):
     def by_process(self) -> Iterator[Trace]:
         """A trace of each process alone. Labels and texts stay shared."""
         count = len(self.processes)
+        if count == 1:
+            yield self
+            return
         series_process = np.array([series.process for series in self.series], np.int64)
         parts = zip(
             rows_by_group(self.track_process, count),

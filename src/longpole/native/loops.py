@@ -1,6 +1,7 @@
 """Typed wrappers for the sequential loops in native/loops, which document what each one does."""
 
 import ctypes
+import os
 from functools import cache
 from typing import Any
 
@@ -11,6 +12,10 @@ from longpole.native import built_file
 
 I32 = NDArray[np.int32]
 I64 = NDArray[np.int64]
+
+HASH_SEED = int.from_bytes(os.urandom(8), "little") | 1 << 63 | 1
+_CHUNK = 1 << 14
+"""Rows that fit in the processor's cache."""
 
 
 @cache
@@ -38,10 +43,68 @@ def _i64(values: ArrayLike) -> I64:
     return np.ascontiguousarray(values, np.int64)
 
 
-def find_parents(track: ArrayLike, end: I64) -> I32:
+def _u8(values: ArrayLike) -> NDArray[np.uint8]:
+    return np.ascontiguousarray(values, bool).view(np.uint8)
+
+
+class Numbering:
+    """Numbers the distinct rows of some columns from 0, as they first appear in any call of `add`."""
+
+    def __init__(self, width: int) -> None:
+        self._keys, self._slots = np.empty((0, width), np.int64), np.empty(0, np.int32)
+        self._known = 0
+
+    @property
+    def rows(self) -> I64:
+        return self._keys[: self._known]
+
+    def add(self, *columns: NDArray[Any]) -> I32:
+        numbers = np.empty(len(columns[0]), np.int32)
+        for first in range(0, len(numbers), _CHUNK):
+            chunk = [column[first : first + _CHUNK] for column in columns]
+            self._make_room(self._known + len(chunk[0]))
+            self._number(np.array(chunk, np.int64), numbers[first:])
+        return numbers
+
+    def _make_room(self, count: int) -> None:
+        if count > len(self._keys):
+            old, room = self.rows, 2 << count.bit_length()
+            self._keys = np.empty((room, old.shape[1]), np.int64)
+            self._slots, self._known = np.zeros(2 * room, np.int32), 0
+            self._number(_i64(old.T), np.empty(len(old), np.int32))
+
+    def _number(self, columns: I64, numbers: I32) -> None:
+        (width, count), bits = columns.shape, len(self._slots).bit_length() - 1
+        table = bits, self._slots, self._known, self._keys
+        self._known = _call("lp_number_rows", count, width, columns, HASH_SEED, *table, numbers)
+
+
+def order_spans(track: ArrayLike, start: I64, end: I64) -> I32:
+    tracks, count = int(np.max(track, initial=0)) + 1, len(start)
+    order, spare = np.empty(count, np.int32), np.empty(count // 2, np.int32)
+    given = _i32(track), _i64(start), _i64(end)
+    _call("lp_order_spans", count, *given, tracks, np.zeros(tracks + 1, np.int64), spare, order)
+    return order
+
+
+def add_exactly(group: ArrayLike, values: I64, groups: int, squared: bool = False) -> list[int]:
+    sums = np.zeros((groups, 3), np.uint64)
+    _call("lp_add_exactly", len(values), _i32(group), _i64(values), squared, sums)
+    return [
+        low | middle << 64 | high << 128 for low, middle, high in zip(*sums.T.tolist(), strict=True)
+    ]
+
+
+def find_parents(track: ArrayLike, end: I64, stacked: ArrayLike) -> I32:
     parent = np.empty(len(end), np.int32)
-    _call("lp_find_parents", len(end), _i32(track), _i64(end), parent)
+    _call("lp_find_parents", len(end), _i32(track), _i64(end), _u8(stacked), parent)
     return parent
+
+
+def self_times(track: ArrayLike, start: I64, end: I64, stacked: ArrayLike) -> I64:
+    own, stack = np.empty(len(end), np.int64), np.empty(len(end), np.int32)
+    _call("lp_self_times", len(end), _i32(track), _i64(start), _i64(end), _u8(stacked), stack, own)
+    return own
 
 
 def flatten(track: ArrayLike, start: I64, end: I64) -> tuple[I32, I64, I32]:
@@ -60,7 +123,7 @@ def flatten(track: ArrayLike, start: I64, end: I64) -> tuple[I32, I64, I32]:
 def assign_lanes(group: ArrayLike, start: I64, end: I64, nests: ArrayLike) -> tuple[I32, I32]:
     """Return each span's lane within its group, and the span that holds it there or -1."""
     lane, holder, tops = (np.empty(len(start), np.int32) for _ in range(3))
-    given = _i64(group), _i64(start), _i64(end), np.ascontiguousarray(nests, np.uint8)
+    given = _i64(group), _i64(start), _i64(end), _u8(nests)
     _call("lp_assign_lanes", len(start), *given, tops, lane, holder)
     return lane, holder
 
