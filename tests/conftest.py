@@ -11,6 +11,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Most tests start longpole, which would spend longer compiling itself each time than working.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 REAL_TRACES = Path(__file__).resolve().parents[2] / "shared" / "traces"
 
 
