@@ -18,6 +18,9 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
 file(GLOB loop_sources CONFIGURE_DEPENDS native/loops/*.c)
 add_library(longpole-loops SHARED ${loop_sources})
 
+# The launcher goes by the same rule for secrets as the log writer.
+target_sources(longpole-loops PRIVATE native/log/secrets.c)
+
 # The log writer. Everything below shares its one copy in a process.
 file(GLOB log_sources CONFIGURE_DEPENDS native/log/*.c)
 add_library(longpole SHARED ${log_sources})
@@ -44,6 +47,11 @@ endforeach()
 file(GLOB python_sources CONFIGURE_DEPENDS native/probes/python/*.c)
 python_add_library(_longpole_probe MODULE USE_SABI 3.10 WITH_SOABI ${python_sources})
 target_link_libraries(_longpole_probe PRIVATE longpole ${CMAKE_DL_LIBS})
+
+# What runs for every event is inlined across files, where the compiler can.
+include(CheckIPOSupported)
+check_ipo_supported(RESULT can_inline)
+set_target_properties(longpole _longpole_probe PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${can_inline})
 
 install(TARGETS longpole-loops longpole longpole-preload _longpole_probe
         LIBRARY DESTINATION longpole/native)

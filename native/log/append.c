@@ -11,9 +11,9 @@ static LP_THREAD_LOCAL struct lp_file file;
 static LP_THREAD_LOCAL bool failed;
 static LP_THREAD_LOCAL uint64_t pair_interval;
 
-/* In TSC ticks. The interval doubles, so that no event lies further from the last pair than the
+/* In ticks. The interval doubles, so that no event lies further from the last pair than the
  * pairs so far reach: the times of a killed program convert as well as any. */
-enum { FIRST_PAIR_INTERVAL = 1 << 16, LONGEST_PAIR_INTERVAL = 1 << 28, TIGHT_BRACKET = 1 << 10 };
+enum { FIRST_PAIR_INTERVAL = 1 << 16, TIGHT_BRACKET = 1 << 10 };
 
 uint64_t lp_boottime(void)
 {
@@ -34,32 +34,40 @@ static void count_loss(enum lp_type type, uint64_t time)
         file.header->stop_time = time;
 }
 
-/* The end of each chunk is kept for saying that the thread or the process has ended. */
-enum { FAREWELL_SLOTS = 4 };
+/* The end of each chunk is kept for saying that the thread and the process have ended. */
+enum { PAIR_SLOTS = 2, FAREWELL_SLOTS = 2 * (PAIR_SLOTS + 1) };
 
-static void use_chunk(void)
+static struct lp_slot *end_of_chunk(void)
 {
-    lp_cursor.next = file.chunk;
-    lp_cursor.limit = file.chunk + file.chunk_size / sizeof *file.chunk - FAREWELL_SLOTS;
+    return file.chunk + file.chunk_size / sizeof *file.chunk;
+}
+
+/* The limit is short of the chunk's by the exits that took no slot, which are paid for here. */
+static int extend(size_t slots)
+{
+    ptrdiff_t unpaid = file.header ? end_of_chunk() - FAREWELL_SLOTS - lp_cursor.limit : 0;
+    if (unpaid)
+        return lp_spend(file.session, (size_t)unpaid * sizeof *file.chunk) ? 0 : LP_OVER_BUDGET;
+    size_t size = (slots + FAREWELL_SLOTS) * sizeof *file.chunk;
+    int error = file.header ? lp_file_grow(&file, lp_cursor.next, size)
+                            : lp_file_create(&file, lp_cursor.session);
+    if (!error) {
+        lp_cursor.next = file.chunk;
+        lp_request_clock_pair();
+        lp_watch_thread_exit();
+    }
+    return error;
 }
 
 /* A log that has failed to grow stays stopped, so that what it holds has no holes. */
 static bool make_room(size_t slots)
 {
     while (!failed && (!lp_cursor.next || lp_cursor.limit - lp_cursor.next < (ptrdiff_t)slots)) {
-        int saved_errno = errno;
-        bool is_new = !file.header;
-        size_t size = (slots + FAREWELL_SLOTS) * sizeof *file.chunk;
-        int error = is_new ? lp_file_create(&file, lp_cursor.session) : lp_file_grow(&file, size);
+        int saved_errno = errno, error = extend(slots);
         failed = error != 0;
-        if (!failed)
-            use_chunk();
-        else if (!is_new)
+        lp_cursor.limit = failed ? lp_cursor.next : end_of_chunk() - FAREWELL_SLOTS;
+        if (failed && file.header)
             file.header->stop_errno = error;
-        if (failed)
-            lp_cursor.limit = lp_cursor.next;
-        else if (is_new)
-            lp_watch_thread_exit();
         errno = saved_errno;
     }
     return !failed;
@@ -67,10 +75,6 @@ static bool make_room(size_t slots)
 
 static void write_clock_pair(void)
 {
-    if (lp_cursor.session->header.clock != LP_CLOCK_TSC) {
-        lp_cursor.attend_at = UINT64_MAX;
-        return;
-    }
     uint64_t before, boottime, after;
     int tries = 8; /* An interrupt between the readings would make a poor pair. */
     do {
@@ -78,11 +82,13 @@ static void write_clock_pair(void)
         boottime = lp_boottime();
         after = lp_now();
     } while (after - before > TIGHT_BRACKET && --tries);
-    lp_commit(lp_cursor.next++, before + (after - before) / 2, LP_CLOCK,
-              boottime - lp_cursor.session->header.image);
-    if (pair_interval < LONGEST_PAIR_INTERVAL)
+    uint64_t tick = before + (after - before) / 2;
+    lp_commit(lp_cursor.next + 1, boottime ^ tick, LP_DATA, 0);
+    lp_commit(lp_cursor.next, tick, LP_CLOCK, boottime - lp_cursor.session->header.image);
+    lp_cursor.next += PAIR_SLOTS;
+    if (pair_interval < LP_LONGEST_PAIR_INTERVAL)
         pair_interval = pair_interval ? 2 * pair_interval : FIRST_PAIR_INTERVAL;
-    lp_cursor.attend_at = after + pair_interval;
+    lp_cursor.attend_at = tick + pair_interval;
 }
 
 /* Most data is a few bytes, for which this loop is quicker than a call of memcpy. */
@@ -106,6 +112,14 @@ static void write_data(struct lp_slot *slot, const char *data, size_t size)
     }
 }
 
+static void update_header(void)
+{
+    if (file.header) {
+        file.header->ignored = lp_cursor.ignored;
+        lp_file_note_reach(&file, lp_cursor.next);
+    }
+}
+
 void lp_append_data(uint64_t time, enum lp_type type, uint64_t payload, const void *data,
                     size_t size)
 {
@@ -121,8 +135,9 @@ void lp_append_data(uint64_t time, enum lp_type type, uint64_t payload, const vo
         lp_cursor.session = session;
     }
     lp_set_busy(true);
+    time = time < session->header.first_tick ? session->header.first_tick : time;
     size_t slots = 1 + (size + LP_DATA_BYTES - 1) / LP_DATA_BYTES;
-    if (make_room(slots + 1)) {
+    if (make_room(slots + PAIR_SLOTS)) {
         if (time >= lp_cursor.attend_at)
             write_clock_pair();
         write_data(lp_cursor.next + 1, data, size);
@@ -131,8 +146,7 @@ void lp_append_data(uint64_t time, enum lp_type type, uint64_t payload, const vo
     } else {
         count_loss(type, time);
     }
-    if (file.header)
-        file.header->ignored = lp_cursor.ignored;
+    update_header();
     lp_set_busy(false);
 }
 
@@ -157,11 +171,12 @@ void lp_append_farewell(uint64_t object)
     if (!has_stopped) {
         lp_request_clock_pair();
         lp_append(LP_SIGNAL, object);
-    } else if (lp_cursor.next + 2 <= file.chunk + file.chunk_size / sizeof *file.chunk) {
+    } else if (lp_cursor.next + PAIR_SLOTS < end_of_chunk()) {
         lp_set_busy(true);
-        file.header->ignored = lp_cursor.ignored;
+        uint64_t now = lp_now();
         write_clock_pair();
-        lp_commit(lp_cursor.next++, lp_now(), LP_SIGNAL, object);
+        lp_commit(lp_cursor.next++, now, LP_SIGNAL, object);
+        update_header();
         lp_set_busy(false);
     }
 }

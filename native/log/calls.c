@@ -63,8 +63,8 @@ void lp_review(struct lp_function *function, uint64_t now)
 {
     const struct lp_session *session = lp_session();
     if (session && !(session->settings.options & LP_EXACT)) {
-        double ns_per_tick =
-            (double)(lp_boottime() - session->header.image) / (double)(now - session->first_tick);
+        double ns_per_tick = (double)(lp_boottime() - session->header.image) /
+                             (double)(now - session->header.first_tick);
         bool is_frequent = (double)(now - function->window_start) * ns_per_tick < LONGEST_WINDOW_NS;
         bool is_short =
             (double)function->busy * ns_per_tick / LP_CALLS_PER_WINDOW < LONGEST_MEAN_NS;

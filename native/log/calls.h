@@ -58,7 +58,7 @@ static inline void lp_exit(struct lp_function *function)
     if (!lp_is_recorded(function) || (LP_GET(function->open) == 0 && !lp_tracing()))
         return;
     uint64_t now = lp_now();
-    lp_append_at(now, LP_EXIT, LP_GET(function->id));
+    lp_append_exit(now, LP_GET(function->id));
     lp_count(function, now, -1);
     uint32_t calls = LP_GET(function->calls) + 1;
     LP_SET(function->calls, calls);

@@ -13,7 +13,7 @@
 
 enum { MOST_EVENTS = 16, FIRST_DESCRIPTOR = 512 };
 
-bool lp_counts;
+_Atomic bool lp_counts;
 static char wanted[2000];
 
 static LP_THREAD_LOCAL struct {
@@ -25,8 +25,10 @@ static LP_THREAD_LOCAL struct {
 void lp_choose_counters(void)
 {
     const char *given = getenv("LONGPOLE_PMC");
-    if ((lp_counts = given && given[0]))
-        lp_info("pmc", wanted, strlen(strncpy(wanted, given, sizeof wanted - 1)));
+    if (given && !wanted[0]) /* Threads of an earlier recording may still be reading it. */
+        strncpy(wanted, given, sizeof wanted - 1);
+    if ((lp_counts = given && wanted[0]))
+        lp_info("pmc", wanted, strlen(wanted));
 }
 
 /* The program may have closed a descriptor of ours, and the number may now be one of its files. */

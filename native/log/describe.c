@@ -1,6 +1,8 @@
 /* What a process says about itself and its host, when it starts and when it ends. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 #include <time.h>
@@ -62,11 +64,53 @@ static void describe_host(void)
     lp_info("wall_offset", &offset, sizeof offset);
 }
 
+/* A forked child has the same one. */
+static char command[2000];
+static size_t command_size;
+
+static void keep_command(const struct lp_command_line *whole)
+{
+    static const char gap[] = "…";
+    char *at = command;
+    for (size_t i = 0; i < whole->size && at + sizeof gap < command + sizeof command; i++)
+        if (!whole->is_secret[i])
+            *at++ = whole->text[i];
+        else if (i == 0 || !whole->is_secret[i - 1])
+            at = stpcpy(at, gap);
+    command_size = (size_t)(at - command);
+}
+
+/* A process may be handed a secret's value without its variable, so the launcher's count too. More
+ * is read than is kept, so that a secret which the cut goes through is still known as one. */
+void lp_read_command(int launcher)
+{
+    struct {
+        char text[1 << 16], variables[1 << 21];
+        bool is_secret[1 << 16];
+    } *scratch = lp_new_pages(sizeof *scratch);
+    if (!scratch)
+        return;
+    struct lp_command_line whole = {
+        scratch->text,
+        lp_read_file("/proc/self/cmdline", scratch->text, sizeof scratch->text),
+        scratch->is_secret,
+    };
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/environ", launcher);
+    size_t size = lp_read_file(path, scratch->variables, sizeof scratch->variables);
+    for (size_t at = 0; at < size; at += strlen(scratch->variables + at) + 1)
+        lp_flag_variable(&whole, scratch->variables + at);
+    for (char **entry = environ; entry && *entry; entry++)
+        lp_flag_variable(&whole, *entry);
+    lp_flag_words(&whole);
+    keep_command(&whole);
+    munmap(scratch, sizeof *scratch);
+}
+
 void lp_describe_start(void)
 {
     describe_host();
-    char command[2000];
-    lp_info("command", command, lp_read_file("/proc/self/cmdline", command, sizeof command));
+    lp_info("command", command, command_size);
     for (char **entry = environ; entry && *entry; entry++)
         for (size_t i = 0; i < sizeof kept_variables / sizeof *kept_variables; i++)
             if (strncmp(*entry, kept_variables[i], strlen(kept_variables[i])) == 0)

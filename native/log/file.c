@@ -49,7 +49,7 @@ static int open_log(const struct lp_file *file, int flags)
 
 static int write_zeros(int fd, size_t offset, size_t size)
 {
-    static const char zeros[4096];
+    static char zeros[LARGEST_CHUNK]; /* Never written, so it takes no memory. */
     for (size_t end = offset + size; offset < end;) {
         size_t count = end - offset < sizeof zeros ? end - offset : sizeof zeros;
         long written = syscall(SYS_pwrite64, fd, zeros, count, offset);
@@ -61,19 +61,18 @@ static int write_zeros(int fd, size_t offset, size_t size)
 }
 
 /* Space is reserved before it is mapped: a write to a hole on a full disk would be SIGBUS, and
- * growing past `ulimit -f` would be SIGXFSZ. */
+ * growing past `ulimit -f` would be SIGXFSZ. The zeros do that where fallocate is missing. They
+ * also bring the pages into the cache in large pieces, which halves the cost of mapping them. */
 static int reserve(int fd, size_t offset, size_t size)
 {
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size > limit.rlim_cur)
         return EFBIG;
-    while (syscall(SYS_fallocate, fd, 0, offset, size) != 0) {
-        if (errno == EOPNOTSUPP || errno == ENOSYS)
-            return write_zeros(fd, offset, size);
+    while (syscall(SYS_fallocate, fd, 0, offset, size) != 0 && errno != EOPNOTSUPP &&
+           errno != ENOSYS)
         if (errno != EINTR)
             return errno;
-    }
-    return 0;
+    return write_zeros(fd, offset, size);
 }
 
 static int map_more(struct lp_file *file, int flags, size_t size, void **mapped)
@@ -92,7 +91,7 @@ static int map_more(struct lp_file *file, int flags, size_t size, void **mapped)
     return error;
 }
 
-static bool spend(const struct lp_session *session, size_t size)
+bool lp_spend(const struct lp_session *session, size_t size)
 {
     int64_t left = __atomic_load_n(&session->shared->budget, __ATOMIC_RELAXED);
     while (left >= (int64_t)size)
@@ -108,8 +107,9 @@ int lp_file_create(struct lp_file *file, const struct lp_session *session)
     static _Atomic unsigned serial;
     *file = (struct lp_file){.session = session, .serial = serial++};
     void *page = NULL;
-    int error = spend(session, page_size()) ? map_more(file, O_CREAT | O_EXCL, page_size(), &page)
-                                            : LP_OVER_BUDGET;
+    int error = lp_spend(session, page_size())
+                    ? map_more(file, O_CREAT | O_EXCL, page_size(), &page)
+                    : LP_OVER_BUDGET;
     if (error) {
         __atomic_add_fetch(&session->shared->lost_logs, 1, __ATOMIC_RELAXED);
         return error;
@@ -131,22 +131,30 @@ static void unmap_chunk(struct lp_file *file)
 }
 
 /* Each chunk is as large as the file so far, so that a short thread costs a page. */
-int lp_file_grow(struct lp_file *file, size_t at_least)
+int lp_file_grow(struct lp_file *file, struct lp_slot *used_up_to, size_t at_least)
 {
     size_t size = file->size < LARGEST_CHUNK ? file->size : LARGEST_CHUNK;
     while (size < at_least)
         size *= 2;
-    if (!spend(file->session, size))
+    if (!lp_spend(file->session, size))
         return LP_OVER_BUDGET;
     void *chunk = NULL;
     int error = map_more(file, 0, size, &chunk);
     if (error)
         return error;
     madvise(chunk, size, MADV_POPULATE_WRITE); /* Cheaper than a fault for each page. */
+    while (used_up_to < file->chunk + file->chunk_size / sizeof *used_up_to)
+        lp_commit(used_up_to++, 0, LP_DATA, 0);
     unmap_chunk(file);
     file->chunk = chunk;
     file->chunk_size = size;
     return 0;
+}
+
+void lp_file_note_reach(const struct lp_file *file, const struct lp_slot *used_up_to)
+{
+    size_t used = (size_t)(used_up_to - file->chunk) * sizeof *used_up_to;
+    __atomic_store_n(&file->header->reach, file->size - file->chunk_size + used, __ATOMIC_RELEASE);
 }
 
 /* Gives back the space after `used_up_to`, unless that is NULL. */
@@ -156,8 +164,8 @@ void lp_file_close(struct lp_file *file, const struct lp_slot *used_up_to)
         return;
     int fd = used_up_to && file->size > page_size() ? open_log(file, 0) : -1;
     if (fd >= 0) {
-        size_t used = (size_t)(used_up_to - file->chunk) * sizeof *used_up_to;
-        syscall(SYS_ftruncate, fd, file->size - file->chunk_size + used);
+        lp_file_note_reach(file, used_up_to);
+        syscall(SYS_ftruncate, fd, file->header->reach);
         syscall(SYS_close, fd);
     }
     unmap_chunk(file);

@@ -4,7 +4,11 @@
  * A slot counts once its word is not zero, and the word is written last. So whatever stops the
  * program, a reader sees whole records and zeros. Text and extra numbers go in LP_DATA slots after
  * their record, and are written before it. Every slot names its own type, which lets a reader
- * treat the file as an array instead of parsing it. */
+ * treat the file as an array instead of parsing it.
+ *
+ * Damage shows against three rules. There are no gaps, so no word before `reach` is zero. A
+ * log starts with an LP_CLOCK, and no time is LP_LONGEST_PAIR_INTERVAL past the latest one. And an
+ * LP_CLOCK carries its own check, so that reading can resume there. */
 #pragma once
 
 #include <stdint.h>
@@ -26,8 +30,10 @@ struct lp_header {
     uint64_t boot;      /* A hash of the kernel's boot id: equal where clocks are shared. */
     uint64_t stop_time; /* When the first record was dropped. */
     uint64_t dropped[LP_LOSSES];
-    uint64_t ignored; /* Calls that were not wanted, but still cost a visit to the hook. */
-    uint64_t unused[4];
+    uint64_t ignored;    /* Calls that were not wanted, but still cost a visit to the hook. */
+    uint64_t first_tick; /* The log's clock at `image`. */
+    uint64_t reach;      /* Records go on at least to this byte. */
+    uint64_t unused[2];
 };
 
 struct lp_slot {
@@ -37,14 +43,15 @@ struct lp_slot {
 
 /* A record with text has the text's length in the low 24 bits of its payload, and a key above. */
 enum lp_type {
-    LP_DATA = 1,     /* 15 bytes: the time field, then the payload. */
-    LP_CLOCK,        /* Payload: CLOCK_BOOTTIME minus the header's image, at this TSC time. */
+    LP_DATA = 1,     /* 15 bytes: the time field, then the payload. Padding too. */
+    LP_CLOCK,        /* Payload: CLOCK_BOOTTIME less `image`. Data: CLOCK_BOOTTIME XOR the time. */
     LP_INFO,         /* Text: "key=value" about the process. */
     LP_THREAD_NAME,  /* Text. */
     LP_NAME,         /* Key: a function's id. Text: category, name, file, line, module, by NULs. */
     LP_ENTER,        /* Payload: a function's id. */
     LP_ENTER_UNSEEN, /* The same while the gate is shut, only so that the exits still pair up. */
     LP_EXIT,         /* Payload: a function's id. */
+    LP_CALL, /* An LP_ENTER that its exit came straight after. Above the id: the ticks between. */
     LP_THROTTLED,    /* Payload: the id of a function that is recorded no more. */
     LP_MARK,         /* Text. */
     LP_BEGIN,        /* Text. A range, which the next LP_END with its key closes. */
@@ -63,8 +70,8 @@ enum lp_type {
     LP_READ,         /* Likewise. */
     LP_CONNECTED, /* Payload: a socket. Data: a number whose low bit alone differs at its peer. */
     LP_FACT,      /* Key: enum lp_fact. Text: its 8-byte numbers, and for some a name. */
-    LP_COUNTED, /* Text: 8-byte numbers: an id of the counters, ns enabled, ns running, each count.
-                 */
+    LP_COUNTED,   /* Text: 8-byte numbers: the counters' id, ns enabled, ns running, each count. */
+    LP_TYPES
 };
 
 enum lp_fact {
@@ -172,6 +179,8 @@ enum lp_marker_call {
 #define LP_OVER_BUDGET (-1)
 #define LP_DATA_BYTES 15
 #define LP_MAX_TEXT 16384
+#define LP_MAX_FUNCTIONS (1 << 26)
+#define LP_LONGEST_PAIR_INTERVAL (1 << 28)
 
 /* The launcher's file, which every process maps: what to record, and how much more may be. */
 #define LP_CONTROL_FILE "control.lplog"
@@ -197,7 +206,8 @@ struct lp_control {
     struct {
         uint64_t delay, duration, repeat; /* A repeat of 0 has no end. */
     } periods[16];
-    char only_in[576];
+    uint64_t launcher; /* Its pid. */
+    char only_in[568];
     /* Globs, each after a letter and before a NUL: M and F include modules and functions, and m
      * and f exclude them. */
     char filters[3072];

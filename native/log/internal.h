@@ -4,12 +4,24 @@
 #include "log/log.h"
 
 /* session.c */
+void *lp_new_pages(size_t size);
 void lp_watch_thread_exit(void);
 
 /* describe.c */
+void lp_read_command(int launcher);
 void lp_describe_start(void);
 void lp_describe_end(void);
 uint64_t lp_birth_ticks(void);
+
+/* secrets.c. Each function sets the flags of those bytes of a command that must not be stored. */
+struct lp_command_line {
+    const char *text; /* Its arguments, each before a NUL. */
+    size_t size;
+    bool *is_secret;
+};
+
+void lp_flag_variable(const struct lp_command_line *command, const char *entry);
+void lp_flag_words(const struct lp_command_line *command);
 
 /* gate.c */
 void lp_reset_gates(const struct lp_control *settings);
@@ -28,7 +40,9 @@ struct lp_file {
 };
 
 int lp_file_create(struct lp_file *file, const struct lp_session *session);
-int lp_file_grow(struct lp_file *file, size_t at_least);
+int lp_file_grow(struct lp_file *file, struct lp_slot *used_up_to, size_t at_least);
+bool lp_spend(const struct lp_session *session, size_t size);
+void lp_file_note_reach(const struct lp_file *file, const struct lp_slot *used_up_to);
 void lp_file_close(struct lp_file *file, const struct lp_slot *used_up_to);
 struct lp_control *lp_map_control(const char *folder);
 size_t lp_read_file(const char *path, char *buffer, size_t capacity);
@@ -38,7 +52,7 @@ void lp_close_log(bool trim);
 void lp_request_clock_pair(void);
 void lp_append_farewell(uint64_t object);
 
-extern bool lp_counts;
+extern _Atomic bool lp_counts;
 void lp_choose_counters(void);
 void lp_read_counters(void);
 void lp_close_counters(void);

@@ -12,6 +12,7 @@
 
 #define LP_PUBLIC __attribute__((visibility("default")))
 #define LP_THREAD_LOCAL __thread __attribute__((tls_model("initial-exec")))
+#define LP_COLD __attribute__((cold, noinline))
 #define lp_likely(condition) __builtin_expect(!!(condition), 1)
 
 /* One process's recording into one folder. It never changes and is never freed, so a thread may go
@@ -20,7 +21,6 @@ struct lp_session {
     struct lp_header header; /* What each thread's log starts with. */
     struct lp_control settings;
     struct lp_control *shared;
-    uint64_t first_tick;
     char folder[PATH_MAX];
 };
 
@@ -108,6 +108,28 @@ static inline void lp_append_at(uint64_t time, enum lp_type type, uint64_t paylo
             return;
     }
     lp_append_data(time, type, payload, NULL, 0);
+}
+
+/* Most calls make no other, and then the exit fits into the slot of the entry. Fresh pages are what
+ * a record mostly costs. The limit falls as if it had taken a slot, because the budget is in rows.
+ */
+static inline void lp_append_exit(uint64_t time, uint32_t function)
+{
+    if (lp_likely(!lp_cursor.busy)) {
+        lp_set_busy(true);
+        struct lp_slot *next = lp_cursor.next;
+        bool joins = next < lp_cursor.limit && lp_cursor.session == lp_session() &&
+                     next[-1].word == ((uint64_t)function << 8 | LP_ENTER) &&
+                     time - next[-1].time < 1 << 24;
+        if (joins) {
+            lp_commit(next - 1, next[-1].time, LP_CALL, (time - next[-1].time) << 32 | function);
+            lp_cursor.limit--;
+        }
+        lp_set_busy(false);
+        if (joins)
+            return;
+    }
+    lp_append_at(time, LP_EXIT, function);
 }
 
 static inline void lp_append(enum lp_type type, uint64_t payload)

@@ -35,7 +35,7 @@ uint64_t lp_hash(const void *data, size_t size, uint64_t seed)
 }
 
 /* Not malloc, which a child of a threaded process may find locked. */
-static void *new_pages(size_t size)
+void *lp_new_pages(size_t size)
 {
     void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     return pages == MAP_FAILED ? NULL : pages;
@@ -62,7 +62,7 @@ static void begin(struct lp_session *session)
     session->header.born = lp_birth_ticks();
     lp_switches->tsc = session->header.clock == LP_CLOCK_TSC;
     session->header.image = lp_boottime();
-    session->first_tick = lp_now();
+    session->header.first_tick = lp_now();
     lp_switches->session = inherited = session;
     lp_append_number(LP_RECEIVE, LP_OBJECT(LP_PROCESS_START, session->header.pid), 1);
     lp_request_clock_pair(); /* It takes two pairs to give the TSC's rate. */
@@ -76,7 +76,7 @@ bool lp_start(const char *folder)
     bool can_start = lp_switches != &switched_off && strlen(folder) < PATH_MAX;
     struct lp_control *control = can_start ? lp_map_control(folder) : NULL;
     struct lp_session *session =
-        control && control->version == LP_VERSION ? new_pages(sizeof *session) : NULL;
+        control && control->version == LP_VERSION ? lp_new_pages(sizeof *session) : NULL;
     if (!session)
         return false;
     char boot_id[64];
@@ -87,6 +87,7 @@ bool lp_start(const char *folder)
     session->shared = control;
     session->settings = *control;
     strcpy(session->folder, folder);
+    lp_read_command((int)control->launcher);
     lp_reset_gates(&session->settings);
     begin(session);
     return true;
@@ -133,7 +134,7 @@ static void after_fork_in_child(void)
     lp_switches->session = NULL;
     lp_close_log(false); /* The file is still the parent's, and so are the counters. */
     lp_close_counters();
-    struct lp_session *session = inherited ? new_pages(sizeof *session) : NULL;
+    struct lp_session *session = inherited ? lp_new_pages(sizeof *session) : NULL;
     if (session) {
         *session = *inherited;
         begin(session);
@@ -149,7 +150,7 @@ __attribute__((destructor)) static void unload(void)
 __attribute__((constructor)) static void load(void)
 {
     int saved_errno = errno;
-    struct lp_switches *page = new_pages(sizeof *page);
+    struct lp_switches *page = lp_new_pages(sizeof *page);
     if (page && pthread_key_create(&exit_key, end_thread) == 0) {
         madvise(page, sizeof *page, MADV_WIPEONFORK);
         lp_switches = page;

@@ -3,6 +3,7 @@
 
 #include <signal.h>
 #include <spawn.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -76,6 +77,42 @@ LP_PUBLIC int execvp(const char *file, char *const arguments[])
     before_exec(file);
     return exec_failed(REAL(execvp)(file, arguments));
 }
+
+LP_PUBLIC int execvpe(const char *file, char *const arguments[], char *const environment[])
+{
+    before_exec(file);
+    return exec_failed(REAL(execvpe)(file, arguments, environment));
+}
+
+LP_PUBLIC int fexecve(int descriptor, char *const arguments[], char *const environment[])
+{
+    before_exec(arguments[0] && arguments[0][0] ? arguments[0] : "another program");
+    return exec_failed(REAL(fexecve)(descriptor, arguments, environment));
+}
+
+/* A list of arguments cannot be passed on as it is, so it becomes an array, as it does in libc. */
+#define EXEC_LIST(name, with_array, environment)                                                   \
+    LP_PUBLIC int name(const char *path, const char *first, ...)                                   \
+    {                                                                                              \
+        va_list rest;                                                                              \
+        size_t count = 1;                                                                          \
+        va_start(rest, first);                                                                     \
+        while (va_arg(rest, char *))                                                               \
+            count++;                                                                               \
+        va_end(rest);                                                                              \
+        char *arguments[count + 1];                                                                \
+        arguments[0] = (char *)first;                                                              \
+        va_start(rest, first);                                                                     \
+        for (size_t i = 1; i <= count; i++)                                                        \
+            arguments[i] = va_arg(rest, char *);                                                   \
+        char *const *variables = environment;                                                      \
+        va_end(rest);                                                                              \
+        return with_array(path, arguments, variables);                                             \
+    }
+
+EXEC_LIST(execl, execve, environ)
+EXEC_LIST(execlp, execvpe, environ)
+EXEC_LIST(execle, execve, va_arg(rest, char *const *))
 
 /* It skips destructors, and is how every forked Python worker ends. */
 LP_PUBLIC void _exit(int status)

@@ -178,11 +178,12 @@ def test_multiplexed_values_are_scaled_and_flagged(tmp_path):
         .values["page-faults"]
     )
     (path,) = logs.glob("[0-9]*")
-    log = layout.parse(path, data := bytearray(path.read_bytes()))
-    for row, (enabled, running) in zip(
-        log.rows(layout.Record.COUNTED), [(0, 0), (200, 50)], strict=True
-    ):
-        id, _, _, count = log.words(row[None], 4)[0]
+    data = bytearray(path.read_bytes())
+    rows = [row for row, type in enumerate(data[136::16]) if type == layout.Record.COUNTED]
+    for row, (enabled, running) in zip(rows, [(0, 0), (200, 50)], strict=True):
+        old = data[144 + 16 * row :][:48]
+        del old[8::16]
+        id, _, _, count = struct.unpack_from("<4q", old)
         text = struct.pack("<4q", id, enabled, running, count).ljust(45, b"\0")
         for slot in range(3):
             at, part = 128 + 16 * (row + 1 + slot), text[15 * slot : 15 * slot + 15]

@@ -1,6 +1,7 @@
 """The program's streams, signals and status are its own, and what it recorded is never lost."""
 
 import os
+import shlex
 import signal
 import sqlite3
 import subprocess
@@ -224,4 +225,4 @@ def test_secrets_reach_no_file(tmp_path):
     assert not any(b"secret-" in path.read_bytes() for path in recorded.folder.iterdir())
     (process,) = recorded.trace.processes
     assert plain.items() <= process.environment.items()
-    assert process.command == "true --token=$HF_TOKEN --password …"
+    assert shlex.split(process.command) == ["true", "--token=…", "--password", "…"]

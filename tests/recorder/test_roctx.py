@@ -89,7 +89,8 @@ def test_the_whole_c_interface(tmp_path):
     assert "1 pop found no open range" in recorded.stderr
     (process,) = trace.processes
     assert "stopper" in [track.name for track in trace.tracks]
-    assert (process.streams[0xABC0].name, process.agents[1].user_name) == ("uploads", "left")
+    named = {agent.user_name: (agent.type, agent.type_index) for agent in process.agents.values()}
+    assert (process.streams[0xABC0].name, named["left"]) == ("uploads", ("GPU", 1))
 
 
 @pytest.mark.parametrize("table", ["core", "control", "name"])

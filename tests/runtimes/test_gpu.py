@@ -70,11 +70,11 @@ print(os.environ["FLAGS"])
     run = record(tmp_path, source, flags=flags, env=stand_in(tmp_path))
     assert json.loads(run.stdout)[:8] == [
         "--hsa-trace",
+        "--kernel-rename",
+        "-M",
         "--pmc",
         "SQ_WAVES",
         "GRBM_COUNT",
-        "--kernel-rename",
-        "-M",
         "--output-format",
         "rocpd",
     ]
@@ -115,7 +115,7 @@ with sqlite3.connect(os.environ["DATABASE"]) as db:
     assert {span.parent for span in spans_of(run.trace, "hipLaunchKernel")} == {"time.sleep"}
     assert sum(segment.kind == "kernel" for segment in tiled_path(run.trace).segments()) == 21
     (database,) = run.folder.glob("*.db")
-    assert b"hunter2" not in database.read_bytes()
+    assert [b"hunter2" in path.read_bytes() for path in run.folder.rglob("*.db")] == [False] * 2
     with closing(sqlite3.connect(database)) as db:
         assert db.execute("PRAGMA foreign_key_check").fetchall() == []
         assert db.execute(

@@ -1,11 +1,9 @@
 /* Giving each function an id, and writing its name to the log the first time that it is seen. */
 #include "probes/python/probe.h"
 
-/* The stable ABI keeps this function for good, but newer headers no longer declare it. */
-extern PyObject *weakref_target(PyObject *ref) __asm__("PyWeakref_GetObject");
-
-/* The stable ABI has no way to a C function's PyMethodDef, its only lasting identity. These are
- * the starts of the two objects that have one. set_up_functions checks them against the truth. */
+/* The stable ABI has no way to a C function's PyMethodDef, its only lasting identity, and no quick
+ * one to a weak reference's target. These are the starts of the objects that hold them.
+ * set_up_functions checks them against the truth. */
 struct builtin {
     PyObject_HEAD
     PyMethodDef *definition;
@@ -16,6 +14,11 @@ struct descriptor {
     PyObject_HEAD
     PyObject *type, *name, *qualname;
     PyMethodDef *definition;
+};
+
+struct weak_reference {
+    PyObject_HEAD
+    PyObject *target;
 };
 
 static struct function *table;
@@ -106,7 +109,7 @@ static long number_of(PyObject *object, const char *attribute)
 }
 
 /* The code is that of the running frame. */
-static struct function *describe_code(PyObject *code, const struct lp_session *session)
+LP_COLD static struct function *describe_code(PyObject *code, const struct lp_session *session)
 {
     PyObject *name = text_of(code, "co_name"), *file = text_of(code, "co_filename");
     PyObject *qualname = text_of(code, "co_qualname"); /* 3.10 has none. */
@@ -136,8 +139,8 @@ struct function *python_function(PyObject *code)
 {
     struct function *known = slot_for(code);
     const struct lp_session *session = lp_session();
-    if (lp_likely(known->key && known->session == session &&
-                  weakref_target(known->code_ref) == code))
+    if (lp_likely(known->code_ref && known->session == session &&
+                  ((struct weak_reference *)known->code_ref)->target == code))
         return known;
     return describe_code(code, session);
 }
@@ -187,8 +190,8 @@ static PyObject *owner_name(PyObject *callable, PyMethodDef *definition)
     return text_of(callable, "__module__");
 }
 
-static struct function *describe_c_function(PyObject *callable, PyMethodDef *definition,
-                                            const struct lp_session *session)
+LP_COLD static struct function *describe_c_function(PyObject *callable, PyMethodDef *definition,
+                                                    const struct lp_session *session)
 {
     struct function function = {.key = definition, .c_name = definition->ml_name};
     if (bound_self(callable) != own_module) {
@@ -230,6 +233,15 @@ static bool check_layouts(void)
     return hold;
 }
 
+static bool can_follow_weak_references(void)
+{
+    PyObject *reference = PyWeakref_NewRef((PyObject *)&PyList_Type, NULL);
+    bool can =
+        reference && ((struct weak_reference *)reference)->target == (PyObject *)&PyList_Type;
+    Py_XDECREF(reference);
+    return can;
+}
+
 /* The type of a method that is told its defining class. The stable ABI does not name it. */
 static PyTypeObject *find_builtin_method_type(void)
 {
@@ -251,6 +263,7 @@ bool set_up_functions(PyObject *module, PyObject *library_folder)
     layouts_hold = builtin_method_type && check_layouts();
     if (!layouts_hold)
         lp_info("problem", "c_calls", strlen("c_calls"));
+    bool ok = can_follow_weak_references() && (table || grow_table());
     PyErr_Clear();
-    return table || grow_table();
+    return ok;
 }

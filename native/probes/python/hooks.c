@@ -2,6 +2,7 @@
 #include "probes/python/probe.h"
 
 #include <dlfcn.h>
+#include <structmember.h>
 
 static inline void enter(struct function *function, PyObject *self)
 {
@@ -31,8 +32,9 @@ static inline struct function *c_call(PyObject *caller, PyObject *callable)
  * takes the event out of that place in the code, which then runs at full speed. */
 
 #define CALLBACK(name)                                                                             \
-    static PyObject *name(PyObject *module __attribute__((unused)), PyObject *const *args,         \
-                          Py_ssize_t count __attribute__((unused)))
+    static PyObject *name(PyObject *callback __attribute__((unused)), PyObject *const *args,       \
+                          size_t count __attribute__((unused)),                                    \
+                          PyObject *keywords __attribute__((unused)))
 
 static PyObject *disable;
 static bool is_exact;
@@ -42,9 +44,11 @@ static inline bool is_needed(struct function *function)
     return function && (lp_is_recorded(&function->calls) || function->handoff);
 }
 
+/* None is immortal wherever there is sys.monitoring. Counting a reference to it all the same would
+ * stall the interpreter's next use of it. */
 static inline PyObject *answer(bool is_still_needed)
 {
-    return Py_NewRef(is_still_needed ? Py_None : disable);
+    return is_still_needed ? Py_None : Py_NewRef(disable);
 }
 
 CALLBACK(on_start)
@@ -63,7 +67,7 @@ CALLBACK(on_return)
     return answer(needed);
 }
 
-static bool resume(PyObject *code)
+static inline bool resume(PyObject *code)
 {
     struct function *function = python_function(code);
     bool needed = is_needed(function), is_coroutine = function->is_coroutine;
@@ -73,13 +77,14 @@ static bool resume(PyObject *code)
     return needed || is_coroutine;
 }
 
-static bool suspend(PyObject *code, PyObject *value)
+static inline bool suspend(PyObject *code, PyObject *value)
 {
-    bool is_coroutine = python_function(code)->is_coroutine;
-    if (is_coroutine)
-        coroutine_switched(LP_SUSPEND);
     struct function *function = python_function(code);
-    bool needed = is_needed(function);
+    bool needed = is_needed(function), is_coroutine = function->is_coroutine;
+    if (is_coroutine) {
+        coroutine_switched(LP_SUSPEND);
+        function = python_function(code);
+    }
     leave(function, NULL, value);
     return needed || is_coroutine;
 }
@@ -163,14 +168,47 @@ CALLBACK(on_c_raise)
     return answer(true);
 }
 
-#define ON(event, callback) {event, (PyCFunction)(void (*)(void))callback, METH_FASTCALL, NULL}
+typedef PyObject *vectorcall(PyObject *, PyObject *const *, size_t, PyObject *);
 
 /* A generator or coroutine is on the stack only while it runs, so each resumption is a call. */
-static PyMethodDef callbacks[] = {
-    ON("PY_START", on_start),   ON("PY_RESUME", on_resume),  ON("PY_THROW", on_throw),
-    ON("PY_RETURN", on_return), ON("PY_YIELD", on_yield),    ON("PY_UNWIND", on_unwind),
-    ON("CALL", on_call),        ON("C_RETURN", on_c_return), ON("C_RAISE", on_c_raise),
+static const struct {
+    const char *event;
+    vectorcall *function;
+} callbacks[] = {
+    {"PY_START", on_start},   {"PY_RESUME", on_resume},  {"PY_THROW", on_throw},
+    {"PY_RETURN", on_return}, {"PY_YIELD", on_yield},    {"PY_UNWIND", on_unwind},
+    {"CALL", on_call},        {"C_RETURN", on_c_return}, {"C_RAISE", on_c_raise},
 };
+
+/* The interpreter calls such an object's function directly, where a built-in function would go
+ * through a wrapper that costs as much as our own work. That is in the stable ABI from 3.12 on. */
+struct callback {
+    PyObject_HEAD
+    vectorcall *function;
+};
+
+static PyObject *new_callback(vectorcall *function)
+{
+    enum { HAS_VECTORCALL = 1 << 11 };
+    static PyMemberDef members[] = {
+        {"__vectorcalloffset__", T_PYSSIZET, offsetof(struct callback, function), READONLY, NULL},
+        {0},
+    };
+    static PyObject *type;
+    PyType_Slot slots[] = {
+        {Py_tp_members, members},
+        {Py_tp_call, dlsym(RTLD_DEFAULT, "PyVectorcall_Call")},
+        {0},
+    };
+    PyType_Spec spec = {"longpole.callback", sizeof(struct callback), 0,
+                        Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION | HAS_VECTORCALL,
+                        slots};
+    type = type ? type : PyType_FromSpec(&spec);
+    PyObject *callback = type ? PyType_GenericAlloc((PyTypeObject *)type, 0) : NULL;
+    if (callback)
+        ((struct callback *)callback)->function = function;
+    return callback;
+}
 
 /* Ids 0 to 2 and 5 are meant for debuggers, coverage, cProfile and optimisers. */
 enum { TOOL_ID = 4 };
@@ -190,16 +228,16 @@ static bool claim_tool(PyObject *monitoring)
     return disable != NULL;
 }
 
-static bool use_monitoring(PyObject *module, PyObject *monitoring)
+static bool use_monitoring(PyObject *monitoring)
 {
     PyObject *events = PyObject_GetAttrString(monitoring, "events");
     bool ok = events && claim_tool(monitoring);
     long wanted = 0;
     for (size_t i = 0; ok && i < sizeof callbacks / sizeof *callbacks; i++) {
-        PyObject *event = PyObject_GetAttrString(events, callbacks[i].ml_name);
+        PyObject *event = PyObject_GetAttrString(events, callbacks[i].event);
         wanted |= event ? PyLong_AsLong(event) : 0;
         ok = event && succeeded(PyObject_CallMethod(monitoring, "register_callback", "iNN", TOOL_ID,
-                                                    event, PyCFunction_New(&callbacks[i], module)));
+                                                    event, new_callback(callbacks[i].function)));
     }
     Py_XDECREF(events);
     return ok && succeeded(PyObject_CallMethod(monitoring, "set_events", "il", TOOL_ID, wanted));
@@ -293,7 +331,7 @@ bool install_hooks(PyObject *module)
     PyObject *monitoring = PySys_GetObject("monitoring");
     is_exact = lp_session()->settings.options & LP_EXACT;
     memset(places, 0, disable ? sizeof places : 0);
-    bool ok = monitoring ? use_monitoring(module, monitoring) : use_profile_hook(module);
+    bool ok = monitoring ? use_monitoring(monitoring) : use_profile_hook(module);
     PyErr_Clear();
     return ok;
 }

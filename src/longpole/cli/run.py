@@ -92,6 +92,7 @@ def _record(
 
 
 def _finish(run: Run, job: Job | None, is_whole: bool, replaced_at: float) -> None:
+    from longpole import progress
     from longpole.analysis.path import critical_path
     from longpole.cli.path_text import show_path
     from longpole.cli.screen import Screen
@@ -119,7 +120,9 @@ def _finish(run: Run, job: Job | None, is_whole: bool, replaced_at: float) -> No
     overhead = sum(process.overhead_ns for process in trace.processes)
     screen.say(f"Recording added about {duration(overhead)} to their run time.")
     screen.say()
-    show_path(screen, critical_path(trace))
+    with progress.stage("Finding the critical path"):
+        path = critical_path(trace)
+    show_path(screen, path)
     screen.say()
     screen.command(f"Next: longpole whatif {shlex.quote(str(folder))}")
     if len(trace.counter_values):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,23 +11,9 @@ from pathlib import Path
 from longpole.errors import Error
 from longpole.native import built_file
 
-_SECRET_NAME = re.compile(
-    r"SECRET|TOKEN(?!IZER|S)|PASS(WORD|WD|PHRASE|_|$)|PWD.|.PWD|CREDENTIAL|PRIVATE|AUTH(?!OR(_|$))"
-    r"|COOKIE|SESSION|SIGNATURE|WEBHOOK|CONNECTION_?STRING|KEYS?(_|$)|(^|_)(PAT|DSN|SAS|JWT|PW)(_|$)",
-    re.IGNORECASE,
-)
-_SECRET_VALUE = re.compile(
-    r"://[^/\s]*@|-----BEGIN|(password|token|secret|key|sig)\w*[\"']?\s*[=:]|bearer\s"
-    r"|\b(gh[pousr]_|github_pat_|glpat-|hf_|sk-|xox[a-z]-|AKIA|ASIA|eyJ)[\w-]{16}",
-    re.IGNORECASE,
-)
-_SECRET_FLAG = re.compile(
-    r"(--?[\w-]*(?:token|password|secret|api[-_]?key)[= ])[^\s$'-]\S*", re.IGNORECASE
-)
-_SHORTEST_SECRET = 6  # A shorter value, such as "1" or "true", would match all over a command.
-
-
+_SHORTEST_SECRET = 6  # A shorter value, such as "1" or "true", is part of many others.
 RUNTIMES = "mpi", "opencl", "openmp"
+_SEPARATORS = set(":;")
 _LOADED_THROUGH = {"opencl": "OPENCL_LAYERS", "openmp": "OMP_TOOL_LIBRARIES"}
 
 
@@ -55,13 +41,15 @@ def inherited() -> dict[str, str]:
 
 
 def for_target(environment: dict[str, str], logs: Path, probes: Probes) -> dict[str, str]:
-    library, boot = built_file("liblongpole-preload.so"), Path(__file__).with_name("boot")
-    if ":" in f"{library}{boot}":
-        raise Error(f"{library}: a path with a colon cannot be preloaded. Install it elsewhere.")
-    runtimes = {name: built_file(f"liblongpole-{name}.so") for name in probes.runtimes}
-    preloaded, searched = [library, *filter(None, [runtimes.get("mpi")])], [built_file("roctx")]
+    native = _listable(built_file("liblongpole-preload.so").parent)
+    library, boot = (
+        native / "liblongpole-preload.so",
+        _listable(Path(__file__).parents[1]) / "recorder/boot",
+    )
+    runtimes = {name: native / f"liblongpole-{name}.so" for name in probes.runtimes}
+    preloaded, searched = [library, *filter(None, [runtimes.get("mpi")])], [native / "roctx"]
     if " " in str(library):  # The loader splits LD_PRELOAD at spaces, but not its search path.
-        preloaded, searched = [Path(path.name) for path in preloaded], [*searched, library.parent]
+        preloaded, searched = [Path(path.name) for path in preloaded], [*searched, native]
     first: dict[str, Sequence[object]] = {
         "PYTHONPATH": [boot],
         "LD_PRELOAD": [*preloaded, *([_libomp()] if probes.swap_libgomp else [])],
@@ -79,7 +67,31 @@ def for_target(environment: dict[str, str], logs: Path, probes: Probes) -> dict[
         | {name: _join(*paths, environment.get(name)) for name, paths in first.items()}
         | {name: _join(environment.get(name), path) for name, path in last.items()}
         | ({"LONGPOLE_PMC": probes.counters} if probes.counters else {})
-        | {"LONGPOLE_LOGS": str(logs), "LONGPOLE_PROBE": str(built_file("_longpole_probe.abi3.so"))}
+        | {"LONGPOLE_LOGS": str(logs), "LONGPOLE_PROBE": str(native / "_longpole_probe.abi3.so")}
+    )
+
+
+def _listable(folder: Path) -> Path:
+    """A list of paths has no way to quote a separator, so such a folder is named by a link.
+
+    The link stays, since the program's descendants may need it long after we have gone.
+    """
+    if not _SEPARATORS & set(str(folder)):
+        return folder
+    import hashlib
+
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    link = cache / "longpole/links" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+    with contextlib.suppress(OSError):
+        if link.is_absolute() and not _SEPARATORS & set(str(link)):
+            link.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                link.symlink_to(folder)
+            if link.samefile(folder):
+                return link
+    raise Error(
+        f"{folder} has a colon or a semicolon, and cannot be linked to as {link}. "
+        "Set XDG_CACHE_HOME to a writable folder whose path has neither."
     )
 
 
@@ -95,23 +107,20 @@ def _join(*parts: object) -> str:
     return ":".join(str(part) for part in parts if part)
 
 
-def _is_secret(name: str, value: str) -> bool:
-    return name != "OLDPWD" and bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
-
-
 def without_secrets(environment: dict[str, str]) -> dict[str, str]:
-    kept = {name: value for name, value in environment.items() if not _is_secret(name, value)}
-    return {name: value for name, value in kept.items() if redact(value, environment) == value}
+    """native/log/secrets.c has the rule. A variable that repeats a secret goes too."""
+    import ctypes
 
-
-def redact_command(command: str, environment: dict[str, str]) -> str:
-    """A descendant may have secrets that we never saw, so flags that name one lose their values."""
-    return _SECRET_FLAG.sub(r"\1…", redact(command, environment))
-
-
-def redact(text: str, environment: dict[str, str]) -> str:
-    """Take the values of secret variables out of a text, such as a command line."""
-    for name, value in environment.items():
-        if len(value) >= _SHORTEST_SECRET and value in text and _is_secret(name, value):
-            text = text.replace(value, f"${name}")
-    return text
+    is_secret = ctypes.CDLL(str(built_file("liblongpole-loops.so"))).lp_is_secret
+    is_secret.restype = ctypes.c_bool
+    secrets = {
+        name: value
+        for name, value in environment.items()
+        if is_secret(f"{name}={value}".encode(errors="replace"))
+    }
+    telling = [value for value in secrets.values() if len(value) >= _SHORTEST_SECRET]
+    return {
+        name: value
+        for name, value in environment.items()
+        if name not in secrets and not any(secret in value for secret in telling)
+    }

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
 import signal
 import time
 from pathlib import Path
 
+from longpole import progress
 from longpole.errors import Error
 from longpole.formats.inputs import ROCPD, Inputs
 from longpole.formats.logs import control, layout, losses, reader
@@ -17,6 +17,7 @@ from longpole.model.builder import Builder
 from longpole.model.system import Ending
 from longpole.model.trace import Trace
 from longpole.recorder import agents, environment, rocprofv3
+from longpole.recorder.folder import discard_logs, remove_package
 from longpole.recorder.launcher import Run
 from longpole.recorder.sampler import logged_pids
 
@@ -24,6 +25,7 @@ _GRACE_SECONDS = 0.3
 """Helpers such as multiprocessing's resource tracker end a moment after their parent."""
 
 
+@progress.stage("Finishing the recording")
 def finish(run: Run) -> Trace:
     """The logs are deleted only once the package is safely on disk."""
     logs = run.folder / control.FOLDER
@@ -46,20 +48,26 @@ def finish(run: Run) -> Trace:
     trace = builder.build()
     try:
         write_package(trace, run.folder)
-    except Error as error:
-        raise Error(f"{error} The logs are kept, and every command opens {run.folder}.") from None
-    # The rename is one step, so a reader sees all of the logs or none.
+    except BaseException as error:
+        remove_package(run.folder)  # Some processes' files would pass for the whole run.
+        if isinstance(error, Error):
+            raise Error(
+                f"{error} The logs are kept, and every command opens {run.folder}."
+            ) from None
+        raise
     with contextlib.suppress(OSError):
         rocprofv3.keep_originals(logs, run.folder)
-        shutil.rmtree(logs.rename(run.folder / f".{control.FOLDER}-{os.getpid()}"))
+        discard_logs(run.folder)
     return trace
 
 
 def _add_gpu_records(builder: Builder, logs: Path) -> None:
     """Our own part of the recording is worth having without them."""
     ours, problems = len(builder.processes), []
+    commands = {process.pid: process.command for process in builder.processes}
     for path in rocprofv3.databases(logs):
         try:
+            rocprofv3.remove_secrets(path, commands)
             Inputs({path: ROCPD}, []).read()  # So that a damaged one adds nothing at all.
         except Error as error:
             problems.append(str(error))
@@ -71,8 +79,6 @@ def _add_gpu_records(builder: Builder, logs: Path) -> None:
         )
     for problem in problems:
         builder.warn("gpu_not_recorded", problem)
-    for process in builder.processes[ours:]:
-        process.environment = environment.without_secrets(process.environment)
 
 
 def _why_not(run: Run) -> str:
@@ -93,7 +99,6 @@ def _add_launch_facts(builder: Builder, run: Run, running: set[int]) -> None:
         builder.warn("not_recorded", f"Only its descendants were recorded: {_why_not(run)}")
     for index, process in enumerate(builder.processes):
         process.source = str(run.folder)
-        process.command = environment.redact_command(process.command or "", run.environment)
         name = f"{process.program} {process.pid}"
         if process.pid == run.outcome.pid:
             process.environment |= environment.without_secrets(run.environment)

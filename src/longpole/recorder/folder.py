@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from longpole.recorder import rocprofv3
 from longpole.recorder.sampler import chosen_cpus
 
 INDEX = "index.yaml"
+_DISCARDED = ".discarded-logs"
 
 
 def prepare(folder: Path | None, settings: control.Settings, replace: bool) -> Path:
@@ -53,7 +55,15 @@ def new_folder() -> Path:
 
 
 def remove_package(folder: Path) -> None:
+    """The index goes first. What a killed launcher left half done goes too."""
     _remove(folder, INDEX, "*_results.db", f"{rocprofv3.FOLDER}/*_results.db")
+    _remove(folder, f".{INDEX}.*.part", ".*_results.db.*.part")
+    shutil.rmtree(folder / _DISCARDED, ignore_errors=True)
+
+
+def discard_logs(folder: Path) -> None:
+    """The rename is one step, so a reader sees all of the logs or none."""
+    shutil.rmtree((folder / control.FOLDER).rename(folder / _DISCARDED))
 
 
 def remove_logs(folder: Path) -> None:

@@ -56,7 +56,7 @@ class Job:
         ):
             return False
         try:
-            (self.folder / _CLAIM).touch(exist_ok=False)
+            (self.folder / _CLAIM).touch(mode=0o600, exist_ok=False)
         except FileExistsError:
             return False
         databases = (path for folder in folders for path in sorted(folder.glob("*_results.db")))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from longpole.errors import Error
 from longpole.hardware.amd_tool import find_tool
+from longpole.recorder.environment import without_secrets
 
 FOLDER = "rocprofv3"
 """Where a package keeps the databases as rocprofv3 wrote them."""
@@ -38,6 +41,36 @@ def wrap(prefix: list[str], command: list[str], logs: Path) -> list[str]:
 
 def databases(logs: Path) -> list[Path]:
     return sorted(logs.rglob("*.db"))
+
+
+def remove_secrets(path: Path, commands: Mapping[int, str | None]) -> None:
+    """rocprofv3 stores the whole environment and command line. Each pid gets our own command."""
+    import sqlite3
+
+    tables = (
+        "SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB 'rocpd_info_process*'"
+    )
+    try:
+        path.chmod(0o600)
+        with closing(sqlite3.connect(path)) as db, db:
+            db.execute("PRAGMA secure_delete = ON")
+            for (name,) in db.execute(tables).fetchall():
+                table = '"{}"'.format(name.replace('"', '""'))
+                for id, pid, stored in db.execute(
+                    f"SELECT id, pid, environment FROM {table}"
+                ).fetchall():
+                    variables = {
+                        key: str(value) for key, value in json.loads(stored or "{}").items()
+                    }
+                    db.execute(
+                        f"UPDATE {table} SET command = ?, environment = ? WHERE id = ?",
+                        (commands.get(pid), json.dumps(without_secrets(variables)), id),
+                    )
+    except (OSError, sqlite3.Error, ValueError, AttributeError) as error:
+        raise Error(
+            f"{path.name} cannot be used ({error}). It is kept in the folder {FOLDER} as rocprofv3 "
+            "wrote it, with the program's whole environment."
+        ) from None
 
 
 def keep_originals(logs: Path, folder: Path) -> None:

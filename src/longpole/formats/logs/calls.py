@@ -13,12 +13,12 @@ from longpole.formats.logs import qualnames
 from longpole.formats.logs.facts import RuntimeCalls
 from longpole.formats.logs.image import Image, Thread
 from longpole.formats.logs.layout import Record, decode
+from longpole.formats.logs.loops import RETURNED, UNSEEN, CallRows
 from longpole.formats.logs.symbols import Symbols
 from longpole.model import events
 from longpole.model.builder import Builder
-from longpole.model.columns import I64, per_distinct, pick
+from longpole.model.columns import Ints
 from longpole.model.events import Kind, Label
-from longpole.native import loops
 
 _CALIBRATION = "_longpole_calibration"
 
@@ -54,42 +54,40 @@ class Calls:
             known = functions.get(function, (Label(Kind.CALL, "", "unknown"), ""))
             return -1 if known is None else self._builder.label(*known[0])
 
-        log = thread.log
-        rows = log.rows(Record.ENTER, Record.ENTER_UNSEEN, Record.EXIT)
-        is_entry = log.type[rows] != Record.EXIT
-        exits = pick(rows, loops.pair_calls(is_entry, log.payload[rows])[is_entry])
-        entries = rows[is_entry]
-        labels = per_distinct(label, log.payload[entries])
-        keep = (labels >= 0) & (log.type[entries] == Record.ENTER)
-        was_cut = pick(log.payload, exits) != log.payload[entries]
-        was_cut &= np.isin(log.payload[entries], list(throttled))
-        of_runtime = [
-            id for id, f in functions.items() if f and f[0].category in (events.MPI, events.OPENCL)
-        ]
-        is_runtime = np.isin(log.payload[entries], of_runtime)
-        whole, cut = keep & ~was_cut & ~is_runtime, keep & was_cut
-        thread.add_spans(self._builder, entries[whole], exits[whole], labels[whole])
+        def is_runtime(function: int) -> bool:
+            known = functions.get(function)
+            return known is not None and known[0].category in (events.MPI, events.OPENCL)
+
+        calls = thread.log.calls
+        # Ids are small, so a table by id is quicker than sorting.
+        is_called = np.zeros(int(calls.function.max(initial=0)) + 1, bool)
+        is_called[calls.function] = True
+        label_of, of_runtime = np.zeros(len(is_called), np.int32), np.zeros(len(is_called), bool)
+        for id in np.flatnonzero(is_called).tolist():
+            label_of[id], of_runtime[id] = label(id), is_runtime(id)
+        labels, of_runtime = label_of[calls.function], of_runtime[calls.function]
+        keep = (labels >= 0) & (calls.flags & UNSEEN == 0) & ~of_runtime
         # A call that was open when its function was throttled has no exit, and counts until then.
-        start = log.time[entries[cut]]
-        end = per_distinct(throttled.__getitem__, log.payload[entries[cut]]).clip(min=start)
-        self._builder.add_spans(start=start, end=end, track=thread.track, label=labels[cut])
+        cut = np.flatnonzero(calls.flags & RETURNED == 0)
+        cut = cut[np.isin(calls.function[cut], list(throttled))]
+        is_open = calls.stop < 0
+        calls.end[cut], is_open[cut] = [throttled[id] for id in calls.function[cut].tolist()], False
+        thread.add_spans(
+            self._builder, calls.start[keep], calls.end[keep], is_open[keep], labels[keep]
+        )
         return self._add_runtime_calls(
-            thread, entries[is_runtime], exits[is_runtime], labels[is_runtime]
+            thread, calls.take(np.flatnonzero(of_runtime)), labels[of_runtime]
         )
 
-    def _add_runtime_calls(
-        self, thread: Thread, entries: I64, exits: I64, labels: I64
-    ) -> RuntimeCalls:
-        seen = thread.log.type[entries] == Record.ENTER
-        correlation, span = (
-            self._correlations + 1 + np.arange(len(entries)),
-            np.full(len(entries), -1),
-        )
-        self._correlations += len(entries)
+    def _add_runtime_calls(self, thread: Thread, calls: CallRows, labels: Ints) -> RuntimeCalls:
+        correlation = self._correlations + 1 + np.arange(len(calls))
+        self._correlations += len(calls)
+        span, seen = np.full(len(calls), -1), calls.flags & UNSEEN == 0
+        start, end, is_open = calls.start[seen], calls.end[seen], calls.stop[seen] < 0
         span[seen] = thread.add_spans(
-            self._builder, entries[seen], exits[seen], labels[seen], correlation[seen]
+            self._builder, start, end, is_open, labels[seen], correlation[seen]
         )
-        return RuntimeCalls(entries, exits, span, correlation)
+        return RuntimeCalls(**calls.columns(), span=span, correlation=correlation)
 
     def _describe(self, text: bytes, lacks_qualnames: bool) -> tuple[Label, str] | None:
         """A function's label and module, or None if it is not to be shown."""

@@ -11,6 +11,9 @@ from longpole.model.columns import I64
 
 _CLOSEST_PAIRS_NS = 1_000_000
 """A pair is off by some tens of nanoseconds. Between close pairs, that would bend durations."""
+_REACH = 2**40
+"""The map goes on for so many ticks past the pairs at each end, which is further than any record."""
+_BLOCK = 1 << 16
 
 
 def convert(logs: list[Log]) -> None:
@@ -20,10 +23,11 @@ def convert(logs: list[Log]) -> None:
         if log.header.uses_tsc:
             hosts[log.header.boot].append(log)
     for host_logs in hosts.values():
-        ticks, times = _pairs(host_logs)
+        scale = _Scale(*_pairs(host_logs))
         for log in host_logs:
-            log.time = _interpolate(log.time, ticks, times)
-            stop_time = _interpolate(np.array([log.header.stop_time]), ticks, times)
+            stop_time = np.array([log.header.stop_time])
+            for readings in log.time, log.calls.start, log.calls.end, stop_time:
+                scale.convert(readings)
             log.header = log.header._replace(stop_time=int(stop_time[0]))
 
 
@@ -45,11 +49,19 @@ def _pairs(logs: list[Log]) -> tuple[I64, I64]:
     return columns[:, 0], columns[:, 1]
 
 
-def _interpolate(readings: I64, ticks: I64, times: I64) -> I64:
-    rates = np.diff(times) / np.diff(ticks)
-    overall = (times[-1] - times[0]) / (ticks[-1] - ticks[0])
-    following = np.searchsorted(ticks, readings, "right")
-    base = (following - 1).clip(min=0)
-    elapsed = (readings - ticks[base]) * np.concatenate([[overall], rates, [overall]])[following]
-    # Slots that hold text instead of a time come through here too, and may be out of any range.
-    return np.asarray(times[base] + elapsed.clip(-(2.0**61), 2.0**61).astype(np.int64))
+class _Scale:
+    """It counts from the first pair, so that floating point keeps nanoseconds for weeks."""
+
+    def __init__(self, ticks: I64, times: I64) -> None:
+        self._first_tick, self._first_time = ticks[0], times[0]
+        x, y = (ticks - ticks[0]).astype(float), (times - times[0]).astype(float)
+        beyond = min(_REACH * y[-1] / x[-1], 2.0**60)
+        self._ticks = np.concatenate([[-_REACH], x, [x[-1] + _REACH]])
+        self._times = np.concatenate([[-beyond], y, [y[-1] + beyond]])
+
+    def convert(self, readings: I64) -> None:
+        """In place, and in blocks that stay in the cache."""
+        for first in range(0, len(readings), _BLOCK):
+            block = readings[first : first + _BLOCK]
+            block[:] = np.interp(block - self._first_tick, self._ticks, self._times)
+            block += self._first_time

@@ -24,11 +24,11 @@ STACKS_HEADER = struct.Struct("<8sIIQ")
 VERSION = 1
 TABLES = "core", "control", "name"
 PACKAGE_BYTES_PER_LOG_BYTE = 6
-"""A call is 32 bytes in a log, and two rows of about 80 bytes each in rocpd."""
+"""A call is charged 32 bytes in a log, and two rows of about 80 bytes each in rocpd."""
 
 SAMPLE = struct.Struct("<qihhd")
 """Time, pid, the metric's place in METRICS, a CPU's or GPU's number, and a value. NaN says it is missing."""
-PAGE = struct.Struct("<8sIIqQQQQQ384s576s3072s")
+PAGE = struct.Struct("<8sIIqQQQQQ384sQ568s3072s")
 _PERIOD = struct.Struct("<QQQ")
 _FILTER_LETTERS = {
     "include_modules": "M",
@@ -111,8 +111,9 @@ class Settings:
             last,
             len(self.collection_periods),
             periods,
+            os.getpid(),
             _fitted(
-                (self.only_in or "").encode(errors="backslashreplace"), 575, "the range's name"
+                (self.only_in or "").encode(errors="backslashreplace"), 567, "the range's name"
             ),
             _fitted(self._filters(), 3070, "the filters"),
         )

@@ -40,6 +40,7 @@ def _readings(log: Log, edges: I64, events: int) -> F64:
     rows, others = log.rows(Record.COUNTED), log.rows(Record.BEGIN, Record.BEGIN_UNSEEN, Record.END)
     reading = pick(rows, np.searchsorted(rows, edges) - 1)
     is_own = reading > pick(others, np.searchsorted(others, edges) - 1)
+    is_own &= log.text_sizes(reading) == 8 * (3 + events)
     readings = np.full((len(edges), 3 + events), np.nan)
     readings[is_own] = log.words(reading[is_own], 3 + events)
     return readings

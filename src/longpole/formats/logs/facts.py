@@ -10,15 +10,14 @@ import numpy as np
 
 from longpole.formats.logs.image import Thread
 from longpole.formats.logs.layout import Record, decode
-from longpole.model.columns import I64, NULL, Table, pick
+from longpole.formats.logs.loops import CallRows
+from longpole.model.columns import I64, pick
 
 
 @dataclass(frozen=True, eq=False)
-class RuntimeCalls(Table):
+class RuntimeCalls(CallRows):
     """One thread's. A call that was made during a pause has the span -1."""
 
-    entry: I64
-    exit: I64
     span: I64
     correlation: I64
 
@@ -46,13 +45,17 @@ def collect(threads: list[Thread], runtime: list[RuntimeCalls]) -> list[Noted]:
     noted: list[Noted] = []
     for thread, calls in zip(threads, runtime, strict=True):
         log, rows = thread.log, thread.log.rows(Record.FACT)
-        calls = calls.take(np.argsort(calls.exit))
-        call = np.searchsorted(calls.exit, rows)
+        if not len(rows):
+            continue
+        # A fact's call is the next to end, which of two that end together is the one made later.
+        calls = calls.take(np.flatnonzero(calls.first < calls.stop)[::-1])
+        calls = calls.take(np.argsort(calls.stop, kind="stable"))
+        call = np.searchsorted(calls.stop, rows, "right")
         call[call == len(calls)] = -1
-        call[pick(calls.entry, call, NULL) > rows] = -1
+        call[pick(calls.first, call) > rows] = -1
         columns = (
-            log.time[np.where(call < 0, rows, pick(calls.entry, call))],
-            log.time[np.where(call < 0, rows, pick(calls.exit, call))],
+            np.where(call < 0, log.time[rows], pick(calls.start, call)),
+            np.where(call < 0, log.time[rows], pick(calls.end, call)),
             np.full(len(rows), log.header.tid),
             pick(calls.span, call),
             pick(calls.correlation, call, 0),

@@ -9,7 +9,7 @@ import numpy as np
 
 from longpole.formats.logs.layout import Log, Record, decode
 from longpole.model.builder import Builder
-from longpole.model.columns import I64, Ints, pick
+from longpole.model.columns import I64, Bool, Ints
 from longpole.model.events import UNFINISHED, Args
 
 
@@ -24,13 +24,19 @@ class Thread:
     """The extent of its spans so far."""
 
     def add_spans(
-        self, builder: Builder, begins: I64, ends: I64, label: I64, correlation: I64 | int = 0
+        self,
+        builder: Builder,
+        start: I64,
+        end: I64,
+        is_open: Bool,
+        label: Ints,
+        correlation: I64 | int = 0,
     ) -> I64:
-        """From pairs of records. An end of -1 is one that never came."""
-        start = self.log.time[begins]
-        end = np.maximum(start, pick(self.log.time, ends, self.cut_at))
+        """It takes over `end`, which means nothing where a span is open."""
+        end[is_open] = self.cut_at
+        np.maximum(start, end, out=end)
         self.include(start, end)
-        flags = np.where(ends < 0, UNFINISHED, 0)
+        flags = is_open * np.uint8(UNFINISHED)
         return builder.add_spans(
             start=start,
             end=end,
@@ -80,13 +86,12 @@ class Image:
                 log.time[rows].tolist(), log.payload[rows].tolist(), strict=True
             )
         )
-        wanted = Record.ENTER, Record.BEGIN, Record.MARK, Record.WAIT
         pauses: list[tuple[int, int]] = []
         since = None
         for time, is_open in [*changes, (2**62, 1)]:
             if since is None and not is_open:
                 is_first = not pauses and not any(
-                    (log.time[log.rows(*wanted)] < time).any() for log in self.logs
+                    _has_events_before(log, time) for log in self.logs
                 )
                 since = 0 if is_first else time
             elif since is not None and is_open:
@@ -115,10 +120,17 @@ class Image:
         ]
 
     def _cut_at(self, log: Log) -> int:
+        if log.damage:
+            return log.last_time
         if log.header.stop_errno:
             return log.header.stop_time
         ended = log.objects_in("thread-end:")
         return min(int(log.time[ended[-1]]) if len(ended) else self.end, self.watched[1])
+
+
+def _has_events_before(log: Log, time: int) -> bool:
+    starts = log.time[log.rows(Record.BEGIN, Record.MARK, Record.WAIT)]
+    return bool((starts < time).any() or (log.calls.start < time).any())
 
 
 def _name(log: Log) -> str | None:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import enum
+import operator
 import struct
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from longpole.errors import Error
+from longpole.formats.logs import loops
 from longpole.model import events
-from longpole.model.columns import I64, U8, Ints
+from longpole.model.columns import I64, U8, Ints, expand_ranges
 
 MAGIC = b"\x89LPLOG\r\n"
-VERSION = 1
 SUFFIX = ".lplog"
 OVER_BUDGET = -1
 FREE_KEY, OBJECT_KEY = 1 << 30, 1 << 31
@@ -63,8 +63,8 @@ ROCTX_CALLS = {
     11: "roctxNameHipStream",
 }
 
-_HEADER = struct.Struct("<8sIIiiiiqqqqqqqq32x")
-_SLOT = 16
+HEADER = struct.Struct("<8sIIiiii10q16x")
+SLOT = 16
 _DATA_BYTES = 15
 _DATA_COLUMNS = [*range(8), *range(9, 16)]
 
@@ -78,6 +78,7 @@ class Record(enum.IntEnum):
     ENTER = enum.auto()
     ENTER_UNSEEN = enum.auto()
     EXIT = enum.auto()
+    CALL = enum.auto()
     THROTTLED = enum.auto()
     MARK = enum.auto()
     BEGIN = enum.auto()
@@ -132,21 +133,46 @@ class Header(NamedTuple):
     dropped_calls: int
     dropped_markers: int
     ignored: int
+    first_tick: int
+    reach: int
+
+
+class Damage(NamedTuple):
+    file: str
+    first_byte: int
+    size: int
 
 
 @dataclass
 class Log:
+    """An unbroken run of one thread's records. Its calls are in a table, and the rest are rows.
+
+    Times are in the log's own clock until `clock.convert` has run.
+    """
+
     header: Header
-    slots: U8
-    type: U8
-    time: I64
-    """In the log's own clock until `clock.convert` has run."""
-    payload: I64
+    calls: loops.CallRows
+    slots: loops.Slots
+    damage: Damage | None = None
+    """What ended it, where that was not the thread."""
+    type: U8 = field(init=False)
+    time: I64 = field(init=False)
+    payload: I64 = field(init=False)
+
+    def __post_init__(self) -> None:
+        time, word = self.slots.T
+        self.type = word.astype(np.uint8)
+        self.payload = (word >> np.uint64(8)).view(np.int64)
+        # A wait may have begun before the recording did, and a data slot has no time.
+        self.time = (time.view(np.int64) * (self.type != Record.DATA)).clip(self.header.first_tick)
+
+    @cached_property
+    def last_time(self) -> int:
+        last_row = self.time[self.type > Record.CLOCK].max(initial=self.header.image)
+        return int(self.calls.end.max(initial=last_row))
 
     def rows(self, *types: Record) -> I64:
-        wanted = np.zeros(256, bool)
-        wanted[list(types)] = True
-        return np.flatnonzero(wanted[self.type])
+        return np.flatnonzero(reduce(operator.or_, (self.type == int(type) for type in types)))
 
     def objects_in(self, space: str, record: Record = Record.SIGNAL) -> I64:
         rows = self.rows(record)
@@ -157,38 +183,32 @@ class Log:
 
     def numbers(self, rows: Ints) -> I64:
         """The number in the data slot after each record."""
-        after = np.minimum(rows + 1, len(self.slots) - 1)
-        return self.slots[after, :8].copy().view("<i8").ravel()
+        return np.asarray(self.slots[rows + 1, 0], np.int64)
 
     def words(self, rows: Ints, count: int) -> I64:
-        """The text of each record as so many numbers."""
-        slots = np.minimum(
-            rows[:, None] + 1 + np.arange(-(-8 * count // _DATA_BYTES)), len(self.slots) - 1
-        )
-        data = self.slots[slots][:, :, _DATA_COLUMNS].reshape(
-            len(rows), slots.shape[1] * _DATA_BYTES
-        )
-        return np.ascontiguousarray(data[:, : 8 * count]).view("<i8")
+        """The text of each record as so many numbers. It must be that long."""
+        slots = rows[:, None] + 1 + np.arange(-(-8 * count // _DATA_BYTES))
+        return np.ascontiguousarray(self._data(slots)[:, : 8 * count]).view(np.int64)
+
+    def text_sizes(self, rows: Ints) -> I64:
+        return self.payload[rows] & 0xFFFFFF
 
     def texts(self, rows: Ints) -> tuple[list[bytes], I64]:
         """The distinct texts of these records, and which of them each has."""
-        room = (len(self.slots) - 1 - rows) * _DATA_BYTES
-        sizes = np.minimum(self.payload[rows] & 0xFFFFFF, room)
-        distinct: list[bytes] = []
-        which = np.zeros(len(rows), np.int64)
-        for size in np.unique(sizes).tolist():
-            same = np.flatnonzero(sizes == size)
-            if size == 0:
-                texts, inverse = [b""], np.zeros(len(same), np.int64)
-            else:
-                slots = rows[same, None] + 1 + np.arange(-(-size // _DATA_BYTES))
-                data = self.slots[slots][:, :, _DATA_COLUMNS].reshape(len(same), -1)[:, :size]
-                whole = np.ascontiguousarray(data).view(f"V{size}").ravel()
-                found, inverse = np.unique(whole, return_inverse=True)
-                texts = found.tolist()
-            which[same] = len(distinct) + inverse
-            distinct += texts
-        return distinct, which
+        if not len(rows):
+            return [], np.empty(0, np.int64)
+        firsts, which = loops.number_texts(self.slots, rows)
+        sizes = self.text_sizes(firsts)
+        counts = -(-sizes // _DATA_BYTES)
+        data = self._data(expand_ranges(firsts + 1, firsts + 1 + counts)[1][None]).tobytes()
+        starts = (np.cumsum(counts) - counts) * _DATA_BYTES
+        places = zip(starts.tolist(), sizes.tolist(), strict=True)
+        return [data[start : start + size] for start, size in places], which
+
+    def _data(self, slots: Ints) -> U8:
+        """For each row of data slots, their bytes."""
+        data = self.slots[slots].view(np.uint8)[:, :, _DATA_COLUMNS]
+        return data.reshape(len(slots), slots.shape[1] * _DATA_BYTES)
 
     def each_text(self, record: Record) -> list[bytes]:
         texts, which = self.texts(self.rows(record))
@@ -197,22 +217,6 @@ class Log:
 
 def decode(text: bytes) -> str:
     return text.decode(errors="replace")
-
-
-def parse(path: Path, data: bytes) -> Log | None:
-    """None for a file whose thread was killed before it had written the header."""
-    if len(data) < _HEADER.size or not data.startswith(MAGIC):
-        return None
-    header = Header(*_HEADER.unpack_from(data))
-    if header.version != VERSION:
-        raise Error(
-            f"{path}: written by a newer longpole (log {header.version}). Upgrade longpole."
-        )
-    count = (len(data) - _HEADER.size) // _SLOT
-    slots = np.frombuffer(data, np.uint8, count * _SLOT, _HEADER.size).reshape(count, _SLOT)
-    words = slots.view("<u8")
-    time, payload = words[:, 0].astype(np.int64), (words[:, 1] >> np.uint64(8)).astype(np.int64)
-    return Log(header, slots, slots[:, 8].copy(), time, payload)
 
 
 def object_text(number: int) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from longpole.formats.logs.image import Image
-from longpole.formats.logs.layout import OVER_BUDGET, Header, Record, decode
+from longpole.formats.logs.layout import OVER_BUDGET, SLOT, Damage, Header, Record, decode
 from longpole.model.system import Process
 from longpole.model.units import count
 
@@ -47,6 +47,12 @@ def warnings(process: Process, images: list[Image]) -> Iterator[tuple[str, str]]
     logs = [log for image in images for log in image.logs]
     if pops := sum(len(log.rows(Record.STRAY_END)) for log in logs):
         yield "stray_pops", f"{count(pops, 'pop')} found no open range."
+    for log in logs:
+        if log.damage:
+            yield (
+                "dropped_events",
+                _damage(log.damage, (log.last_time - (process.start or 0)) / 1e9),
+            )
     if lossy := [log.header for log in logs if log.header.stop_errno or _dropped(log.header)]:
         since = (min(header.stop_time for header in lossy) - (process.start or 0)) / 1e9
         yield (
@@ -64,6 +70,14 @@ def python_was_missed(process: Process) -> Iterator[tuple[str, str]]:
             "Python calls were not recorded. That needs CPython 3.10 or later with the GIL, "
             "started without -I, -E or -S, and with PYTHONPATH as longpole set it.",
         )
+
+
+def _damage(damage: Damage, seconds: float) -> str:
+    return (
+        f"the log {damage.file} is damaged or cut off at byte {damage.first_byte:,}, {seconds:.3f} s "
+        f"after its start. {count(damage.size, 'byte')} could not be used, which is room for "
+        f"{count(-(-damage.size // SLOT), 'record')}. Spans that were open there end there."
+    )
 
 
 def _dropped(header: Header) -> int:
@@ -85,7 +99,7 @@ def overhead(image: Image, call_cost: bytes) -> int:
     total = 0
     for log in image.logs:
         counts = np.bincount(log.type, minlength=max(Record) + 1).tolist()
-        calls = counts[Record.ENTER] + counts[Record.ENTER_UNSEEN]
+        calls = len(log.calls)
         others = sum(counts[Record.MARK :]) * _RECORD_NS + counts[Record.NAME] * _NAME_NS
         total += (
             calls * recorded + (log.header.ignored + log.header.dropped_calls) * ignored + others

@@ -5,9 +5,11 @@ from __future__ import annotations
 import shlex
 from collections import defaultdict
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
+from longpole import progress
 from longpole.formats.files import open_input
 from longpole.formats.logs import (
     clock,
@@ -18,6 +20,7 @@ from longpole.formats.logs import (
     markers,
     mpi,
     opencl,
+    salvage,
     stacks,
     waits,
 )
@@ -34,7 +37,9 @@ from longpole.ranks import rank_from, size_from
 
 
 def recognises(file: Sniff) -> bool:
-    return file.head.startswith((layout.MAGIC, control.MAGIC, control.STACKS_MAGIC))
+    """By its name too, so that a log whose start is damaged is not passed over in silence."""
+    magics = layout.MAGIC, control.MAGIC, control.STACKS_MAGIC
+    return file.head.startswith(magics) or file.path.suffix == layout.SUFFIX
 
 
 def read(paths: list[Path], builder: Builder, ends: dict[int, int] | None = None) -> None:
@@ -43,23 +48,28 @@ def read(paths: list[Path], builder: Builder, ends: dict[int, int] | None = None
     for path in paths:
         folders[path.parent].append(path)
     for folder, its_paths in folders.items():
-        _Folder(folder, its_paths, builder).read(ends or {})
+        with progress.stage("Reading the logs", _total_size(its_paths)) as stage:
+            _Folder(folder, its_paths, builder, stage).read(ends or {})
+
+
+def _total_size(paths: list[Path]) -> int | None:
+    try:
+        return sum(path.stat().st_size for path in paths)
+    except OSError:  # Opening the file says why.
+        return None
 
 
 class _Folder:
-    def __init__(self, folder: Path, paths: list[Path], builder: Builder) -> None:
+    def __init__(
+        self, folder: Path, paths: list[Path], builder: Builder, stage: progress.Stage
+    ) -> None:
         self.folder, self.builder = folder, builder
-        self.control, self.logs = control.Control(), []
+        self.control, self.logs = control.Control(), list[Log]()
         self.stacks, self.watched = b"", defaultdict[int, list[tuple[int, int, int]]](list)
+        self.blank: list[Path] = []
         for path in paths:
             with open_input(path) as file:
-                data = file.read()
-            if data.startswith(control.MAGIC):
-                self.control = control.parse(data)
-            elif data.startswith(control.STACKS_MAGIC):
-                self.stacks = data
-            elif log := layout.parse(path, data):
-                self.logs.append(log)
+                self._read_file(path, file, stage)
         clock.convert(self.logs)
         self.logs.sort(key=lambda log: (log.header.image, log.time[:1].tolist()))
         self.metrics = Metrics(self.control.samples)
@@ -70,6 +80,20 @@ class _Folder:
         self.killed_at = _last_times(self.logs, Record.SIGNAL, "/kill:")
         self.reaped_at = _last_times(self.logs, Record.WOKEN, "/process-end:")
         self.python: dict[int, dict[str, bytes]] = {}
+
+    def _read_file(self, path: Path, file: IO[bytes], stage: progress.Stage) -> None:
+        head = file.read(layout.HEADER.size)
+        if head.startswith(control.MAGIC):
+            self.control = control.parse(head + file.read())
+        elif head.startswith(control.STACKS_MAGIC):
+            self.stacks = head + file.read()
+        elif header := salvage.read_header(path, head):
+            self.logs += salvage.read_runs(path.name, header, file, stage)
+        elif head[:8].strip(b"\0") or file.read(salvage.PIECE_BYTES).strip(b"\0"):
+            message = f"{path} is damaged from its first byte, and all that it held is lost."
+            self.builder.warn("dropped_events", message)
+        else:
+            self.blank.append(path)
 
     def read(self, ends: dict[int, int]) -> None:
         processes: dict[object, dict[int, list[Log]]] = defaultdict(lambda: defaultdict(list))
@@ -86,9 +110,7 @@ class _Folder:
     def _read_process(self, images: list[Image], ends: dict[int, int]) -> None:
         process = _describe(images[-1], str(self.folder))
         process.start = images[0].logs[0].header.image
-        last_record = max(
-            process.start, *(_last_time(log) for image in images for log in image.logs)
-        )
+        last_record = max(log.last_time for image in images for log in image.logs)
         has_no_end = process.ending is not Ending.EXITED
         process.end = self._end_of(process.pid, last_record, ends) if has_no_end else last_record
         index = self.builder.add_process(process)
@@ -145,7 +167,7 @@ class _Folder:
         runtime = self.calls.add(image, threads, lacks_qualnames=python.get("python") == b"3.10")
         helpers: set[int] = set()
         for thread, calls in zip(threads, runtime, strict=True):
-            waits.drop_inner(thread.log, calls.entry, calls.exit, helpers)
+            waits.drop_inner(thread.log, calls.first, calls.stop, helpers)
             self.waits.add(image, thread)
         noted = facts.collect(threads, runtime)
         mpi.add(image, noted, self.builder)
@@ -161,6 +183,12 @@ class _Folder:
                 "dropped_events",
                 f"{count(lost, 'thread')} could not create a log, and recorded nothing. The "
                 "recording had reached --max-size, or the disk or a limit on files was full.",
+            )
+        if len(self.blank) > lost:
+            self.builder.warn(
+                "partly_recorded",
+                f"Nothing is in {count(len(self.blank), 'log')}, such as {self.blank[0]}. Its thread "
+                "was ended as it began, or else the file has lost what it held.",
             )
         started = _last_times(self.logs, Record.SIGNAL, "/process-start:")
         if unseen := started.keys() - {log.header.pid for log in self.logs}:
@@ -189,10 +217,6 @@ def _last_times(logs: list[Log], record: Record, space: str) -> dict[int, int]:
         for time, payload in zip(log.time[rows].tolist(), log.payload[rows].tolist(), strict=True)
     )
     return {pid: time for time, pid in sorted(found)}
-
-
-def _last_time(log: Log) -> int:
-    return int(log.time[log.type > Record.CLOCK].max(initial=0))
 
 
 def _describe(image: Image, source: str) -> Process:

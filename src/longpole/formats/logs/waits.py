@@ -11,7 +11,7 @@ from longpole.formats.logs.image import Image, Thread, arguments
 from longpole.formats.logs.layout import Log, Record
 from longpole.model import events
 from longpole.model.builder import Builder
-from longpole.model.columns import I64, per_distinct, pick
+from longpole.model.columns import I64, Ints, per_distinct, pick
 from longpole.model.events import Kind
 from longpole.native import loops
 
@@ -94,12 +94,14 @@ class Waits:
 
         log, builder = thread.log, self._builder
         begins, ends = _pairs(log)
+        if not len(begins):
+            return
+        end, is_open = pick(log.time, ends), ends < 0
         # A signal handler may jump out of a wait. The thread's next record shows that it is over.
-        records = np.append(np.flatnonzero(log.type > Record.CLOCK), -1)
-        following = records[np.searchsorted(records[:-1], begins, "right")]
-        jumped = (ends < 0) & (pick(log.time, following, thread.cut_at) < thread.cut_at)
+        end[is_open] = _times_after(log, begins[is_open])
+        is_open &= end >= thread.cut_at
         labels = per_distinct(label, log.payload[begins])
-        spans = thread.add_spans(builder, begins, np.where(jumped, following, ends), labels)
+        spans = thread.add_spans(builder, log.time[begins], end, is_open, labels)
         waits, woken_by = log.payload[begins[ends >= 0]], log.payload[ends[ends >= 0]]
         objects = per_distinct(lambda *pair: builder.text(self._cause(*pair)), waits, woken_by)
         builder.add_details(arguments(builder, spans[ends >= 0], 0, "object", objects))
@@ -139,14 +141,14 @@ def add_sync(builder: Builder, track: int, time: I64, name: str, objects: I64) -
     return instants
 
 
-def drop_inner(log: Log, entries: I64, exits: I64, helpers: set[int]) -> None:
+def drop_inner(log: Log, firsts: Ints, stops: Ints, helpers: set[int]) -> None:
     """Forget how a runtime waits inside these calls and inside OpenMP's waits. We know what for.
 
     The threads that it starts there are its helpers, whose waits go too. `helpers` collects them.
     """
     begins, ends = _pairs(log)
     is_openmp = log.payload[begins] >= _FIRST_OPENMP_WAIT
-    first, last = np.append(entries, begins[is_openmp]), np.append(exits, ends[is_openmp])
+    first, last = np.append(firsts - 1, begins[is_openmp]), np.append(stops, ends[is_openmp])
     is_helper = not helpers.isdisjoint(
         log.payload[log.objects_in("thread-start:", Record.RECEIVE)].tolist()
     )
@@ -172,6 +174,23 @@ def _pairs(log: Log) -> tuple[I64, I64]:
     ends = pick(rows, loops.pair_calls(is_begin, np.zeros(len(rows), np.int64))[is_begin])
     blocked = pick(log.payload, ends) != layout.DID_NOT_BLOCK
     return rows[is_begin][blocked], ends[blocked]
+
+
+def _times_after(log: Log, rows: I64) -> I64:
+    """The time of the next record after each row, be it another row or an end of a call."""
+    times = np.full(len(rows), 2**62)
+    if len(rows):
+        calls, others = log.calls, np.flatnonzero(log.type > Record.CLOCK)
+        for place, time in (
+            (others, log.time[others]),
+            (calls.first, calls.start),
+            (calls.stop, calls.end),
+        ):
+            later = np.flatnonzero(place > rows[0])
+            later = later[np.lexsort((time[later], place[later]))]
+            following = np.searchsorted(place[later], rows, "right")
+            times = np.minimum(times, np.append(time[later], 2**62)[following])
+    return times
 
 
 def _times_of_taking(log: Log, reads: I64) -> I64:

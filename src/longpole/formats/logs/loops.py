@@ -1,0 +1,78 @@
+"""Typed wrappers for the loops in native/loops/logs.c, which documents what each one does."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from longpole.model.columns import I32, I64, U8, Ints, Table
+from longpole.native.loops import _call
+
+Slots = NDArray[np.uint64]
+"""A row for each slot: its time and its word."""
+UNSEEN, RETURNED = 1, 2
+
+
+@dataclass(frozen=True, eq=False)
+class CallRows(Table):
+    """One thread's calls, in the order in which they were made."""
+
+    start: I64
+    end: I64
+    function: I32
+    first: I32
+    stop: I32
+    """The log's rows from `first` to before this came during the call. -1 if it never ended."""
+    flags: U8
+    """Whether it was made while the gate was shut, and whether its own exit ended it."""
+
+
+class Splitter:
+    """Takes an unbroken run of slots piece by piece, and keeps the calls apart from the rest."""
+
+    def __init__(self, image: int, first_tick: int) -> None:
+        self._checking = np.array([image, first_tick, 0, 0, 0], np.int64)
+        self._splitting = np.array([0, 0, -1], np.int64)
+        self._still_open = np.zeros(0, np.int32)
+        self._others = np.empty((0, 2), np.uint64)
+        self._calls = CallRows(**{n: c.copy() for n, c in CallRows.concat([]).columns().items()})
+
+    def take(self, slots: Slots) -> tuple[int, bool]:
+        """Return how many slots it took, and whether it stopped at a flaw."""
+        count = _call("lp_check_log", len(slots), slots, self._checking)
+        *_, functions, is_flawed = self._checking.tolist()
+        if functions > len(self._still_open):
+            known, self._still_open = self._still_open, np.zeros(2 * functions, np.int32)
+            self._still_open[: len(known)] = known
+        self._resize(spare=count)
+        outputs = self._others, *self._calls.columns().values()
+        _call("lp_split_log", count, slots, self._splitting, self._still_open, *outputs)
+        return count, bool(is_flawed)
+
+    def find_pair(self, slots: Slots) -> int:
+        return _call("lp_find_pair", len(slots), slots, self._checking)
+
+    def finish(self) -> tuple[CallRows, Slots]:
+        """A call that never ended has its start as its end."""
+        self._resize(spare=0)
+        is_open = self._calls.stop < 0
+        self._calls.end[is_open] = self._calls.start[is_open]
+        return self._calls, self._others
+
+    def _resize(self, spare: int) -> None:
+        """In place, for which the system moves pages and copies nothing. No view is out yet."""
+        calls, others, _ = self._splitting.tolist()
+        self._others.resize((others + spare, 2), refcheck=False)
+        for column in self._calls.columns().values():
+            column.resize(calls + spare, refcheck=False)
+
+
+def number_texts(slots: Slots, rows: Ints) -> tuple[I64, I64]:
+    """Return the first of these records with each distinct text, and which text each has."""
+    firsts, which = np.empty(len(rows), np.int64), np.empty(len(rows), np.int64)
+    table = np.zeros(2 << len(rows).bit_length(), np.int32)
+    given = np.ascontiguousarray(rows, np.int64)
+    distinct = _call("lp_number_texts", len(rows), given, slots, len(table), table, firsts, which)
+    return firsts[:distinct], which
