@@ -21,6 +21,10 @@ add_library(longpole-loops SHARED ${loop_sources})
 # The launcher goes by the same rule for secrets as the log writer.
 target_sources(longpole-loops PRIVATE native/log/secrets.c)
 
+# SQLite's tables by their pages, also through ctypes.
+add_library(longpole-pages SHARED native/pages/read.c native/pages/write.c)
+install(TARGETS longpole-pages LIBRARY DESTINATION longpole/native)
+
 # The log writer. Everything below shares its one copy in a process.
 file(GLOB log_sources CONFIGURE_DEPENDS native/log/*.c)
 add_library(longpole SHARED ${log_sources})

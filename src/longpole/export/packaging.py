@@ -17,7 +17,7 @@ from longpole.formats.files import atomic_output, plain_file
 from longpole.formats.inputs import Inputs
 from longpole.formats.rocpd import package
 from longpole.formats.rocpd.merge import merge
-from longpole.formats.sqlite import has_journal
+from longpole.formats.sqlite_journals import journals_of
 from longpole.model.trace import Trace
 from longpole.notices import Notice
 
@@ -72,7 +72,7 @@ def _bring(path: Path, folder: Path, link: bool) -> Path:
         folder / f"{stem}{f'-{number}' if number > 1 else ''}.db" for number in itertools.count(1)
     )
     target = next(name for name in names if not os.path.lexists(name))
-    if has_journal(path):  # The file alone would lack what waits in its journal.
+    if journals_of(path):  # The file alone would lack what waits in its journal.
         merge([path], target)
         return target
     with plain_file(path) as plain:
@@ -101,7 +101,7 @@ def _remove(originals: list[Path]) -> Iterator[Notice]:
             yield Notice(
                 "not_moved", f"The databases beside {index} were copied, so that it stays whole."
             )
-        elif has_journal(path):
+        elif journals_of(path):
             yield Notice(
                 "not_moved", f"{path} was copied, since a program may still be writing to it."
             )

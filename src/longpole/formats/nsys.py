@@ -50,6 +50,8 @@ def recognises(file: Sniff) -> bool:
 def read(paths: list[Path], builder: Builder) -> None:
     for path in paths:
         with open_database(path) as database:
+            for notice in database.warnings:
+                builder.warn(notice.code, notice.message)
             _File(path, database, builder).read()
 
 

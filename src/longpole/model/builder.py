@@ -253,7 +253,14 @@ def _intern(table: dict[K, int], key: K) -> int:
 
 
 def _renumbered(table: type[D], parts: list[D], new_row: I32) -> D:
-    details = table.concat(parts)
-    event = new_row[details.event]
-    details = replace(details, event=event)
-    return details if is_sorted(event) else details.take(np.argsort(event, kind="stable"))
+    def renumbered() -> D:
+        columns = table.concat(parts).columns()
+        parts.clear()
+        event = columns["event"] = new_row[columns["event"]]
+        if not is_sorted(event):
+            order = np.argsort(event, kind="stable")
+            for name in columns:
+                columns[name] = taken(columns[name], order)
+        return table(**columns)
+
+    return table.later(renumbered) if any(part.is_unread for part in parts) else renumbered()

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,6 +27,7 @@ SIDES: tuple[Literal["left"], Literal["right"]] = "left", "right"
 """For np.searchsorted, to find where the rows with a value start and stop."""
 
 _DTYPES = {"Bool": np.bool_, "U8": np.uint8, "I32": np.int32, "I64": np.int64, "F64": np.float64}
+_READING = threading.RLock()
 T = TypeVar("T", bound="Table")
 
 
@@ -51,6 +53,30 @@ class Table:
             array: NDArray[Any] = np.asarray(given, _DTYPES[str(field.type)])
             arrays[field.name] = np.broadcast_to(array, length)
         return cls(**arrays)
+
+    @classmethod
+    def later(cls: type[T], read: Callable[[], T]) -> T:
+        """A table that is read when one of its columns is first used."""
+        table = object.__new__(cls)
+        vars(table)["_read"] = read
+        return table
+
+    @property
+    def is_unread(self) -> bool:
+        return "_read" in vars(self)
+
+    if not TYPE_CHECKING:  # It would make every misspelt column pass for one.
+
+        def __getattr__(self, name):
+            if name in self.names():
+                with _READING:
+                    if self.is_unread:
+                        vars(self).update(vars(self)["_read"]().columns())
+                        del vars(self)["_read"]
+            return object.__getattribute__(self, name)
+
+    def __getstate__(self) -> dict[str, NDArray[Any]]:
+        return self.columns()
 
     @classmethod
     def concat(cls: type[T], parts: Sequence[T]) -> T:
@@ -99,6 +125,18 @@ class Text:
     def __getitem__(self, rows: Ints | slice) -> Text:
         return Text(self.index[rows], self.texts)
 
+    def interned(self, intern: Callable[[str], int]) -> I64:
+        """As numbers in another list, which gets only the texts that are used."""
+        if len(self) and (first := self.index.min()) == self.index.max():
+            return np.broadcast_to(
+                np.int64(-1 if first < 0 else intern(self.texts[first])), len(self)
+            )
+        numbers = np.full(len(self.texts) + 1, -1)
+        numbers[self.index] = 0
+        used = np.flatnonzero(numbers[:-1] == 0)
+        numbers[used], numbers[-1] = [intern(self.texts[text]) for text in used.tolist()], -1
+        return numbers[self.index]
+
     def tolist(self) -> list[str | None]:
         return [None if i < 0 else self.texts[i] for i in self.index.tolist()]
 
@@ -119,6 +157,33 @@ def joined(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
     if filled and all(is_constant(part) and part[0] == filled[0][0] for part in filled):
         return np.broadcast_to(filled[0][:1], sum(map(len, filled)))
     return np.ascontiguousarray(filled[0]) if len(filled) == 1 else np.concatenate(filled or parts)
+
+
+def gathered(
+    batches: Iterable[Mapping[str, NDArray[Any]]], expected: int
+) -> dict[str, NDArray[Any]]:
+    """Join batches as they come, so that only one is in memory. A column of one value stays one."""
+    columns: dict[str, NDArray[Any]] = {}
+    count = 0
+    for batch in batches:
+        stop = count
+        for name, values in batch.items():
+            column, stop = columns.get(name, values), count + len(values)
+            first = (column if count else values)[:1]
+            if stop > count and (not count or is_constant(column)) and (values == first).all():
+                column = np.broadcast_to(first.copy(), stop)
+            elif stop > count:
+                if not count or is_constant(column) or len(column) < stop:
+                    # The part that is never filled is never given memory.
+                    before, column = (
+                        column,
+                        np.empty(expected if expected >= stop else 2 * stop, values.dtype),
+                    )
+                    column[:count] = before[:count]
+                column[count:stop] = values
+            columns[name] = column
+        count = stop
+    return {name: column[:count] for name, column in columns.items()}
 
 
 def taken(column: NDArray[Any], rows: Ints | slice) -> NDArray[Any]:

@@ -226,6 +226,8 @@ class Trace(Displayed):
 
     def argument(self, args: Args, events: Ints, names: Iterable[str]) -> I32:
         """The text of each event's first argument with one of these names, or -1."""
+        if not len(events):  # The arguments may be unread, and can then stay so.
+            return np.empty(0, np.int32)
         wanted = set(names)
         known = [name for name in np.unique(args.name).tolist() if self.texts[name] in wanted]
         rows = np.flatnonzero(np.isin(args.name, known))
@@ -272,9 +274,16 @@ def _position(kept: I64, rows: I32) -> I32:
 
 
 def _details_of(details: D, events: I64) -> D:
-    first, stop = (np.searchsorted(details.event, events, side) for side in SIDES)
-    new_event, rows = expand_ranges(first, stop)
-    return replace(details.take(rows), event=new_event.astype(np.int32))
+    def kept() -> D:
+        if not len(details):
+            return details
+        first, stop = (
+            np.searchsorted(details.event, events.astype(np.int32), side) for side in SIDES
+        )
+        new_event, rows = expand_ranges(first, stop)
+        return replace(details.take(rows), event=new_event.astype(np.int32))
+
+    return details.later(kept) if details.is_unread else kept()
 
 
 def _integer(text: str, missing: int) -> int:

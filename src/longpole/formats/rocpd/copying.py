@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from longpole.errors import Error
-from longpole.formats.files import plain_file
 from longpole.formats.guids import unique_guid
 from longpole.formats.rocpd import extensions, schema
 from longpole.formats.rocpd.schema import Column, Version
-from longpole.formats.rocpd.tables import TableReader, recordings_in
-from longpole.formats.sqlite import Database, literal, quoted, read_only_uri
+from longpole.formats.rocpd.tables import Copies, TableReader, recordings_in
+from longpole.formats.sqlite import literal, open_database, quoted, read_only_uri
 from longpole.model.repeats import repeated
 from longpole.model.system import Clock
 from longpole.notices import Notice
@@ -68,22 +67,20 @@ def recordings(
     connection: sqlite3.Connection, paths: Iterable[Path], warnings: list[Notice]
 ) -> Generator[Recording]:
     """Attach each file in turn, since SQLite allows only ten at once."""
-    seen: dict[object, Path] = {}
-    guids: set[str] = set()
-    clocks: set[object] = set()
+    copies, guids, clocks = Copies(), set[str](), set[object]()
     for path in paths:
-        with plain_file(path) as plain:
-            connection.execute(f"ATTACH ? AS {_INPUT}", [read_only_uri(plain)])
-            for source in recordings_in(path, Database(connection, _INPUT)):
-                if (identity := source.identity()) in seen:
-                    warnings.append(repeated(path, seen[identity]))
+        with open_database(path) as database:
+            warnings += database.warnings
+            connection.execute(f"ATTACH ? AS {_INPUT}", [read_only_uri(database.plain)])
+            for source in recordings_in(database):
+                if original := copies.original_of(source):
+                    warnings.append(repeated(path, original))
                     continue
-                seen[identity] = path
                 facts = extensions.read_facts(path, source.metadata)
                 warnings += facts.warnings
                 hosts = tuple(node["machine_id"] for node in source.rows("info_node"))
                 clocks.add(hosts if facts.clock is Clock.BOOT else facts.clock)
-                guids.add(guid := _guid(source, guids, identity))
+                guids.add(guid := _guid(source, guids))
                 version = max(source.version, schema.VERSION)
                 yield Recording(source, guid, version, _tables(source, version))
             connection.execute(f"DETACH {_INPUT}")
@@ -102,13 +99,13 @@ def columns_of_all(found: Iterable[Recording]) -> dict[str, list[Column]]:
     return {table: list(columns.values()) for table, columns in tables.items()}
 
 
-def _guid(source: TableReader, taken: set[str], seed: object) -> str:
+def _guid(source: TableReader, taken: set[str]) -> str:
     # rocprof-sys leaves a placeholder in the metadata, and the real one in the rows.
     process = next(iter(source.rows("info_process")), {})
     given = process.get("guid") or ""
     if re.fullmatch("[0-9a-f-]{32,36}", given) and given not in taken:
         return str(given)
-    return unique_guid(None, taken, process.get("start") or 0, seed)
+    return unique_guid(None, taken, process.get("start") or 0, (source.identity(), len(taken)))
 
 
 def _tables(source: TableReader, version: Version) -> dict[str, list[Column]]:

@@ -32,8 +32,10 @@ from longpole.model.system import Counter, Series
 
 def timed_by_samples(dispatches: Columns, samples: Columns) -> Columns:
     """Without kernel tracing, a dispatch with streamed counters has no times but its samples'."""
+    if dispatches["end"].all():
+        return dispatches
     owner = locate(dispatches["event_id"], samples["event_id"])
-    owner, time, count = owner[owner >= 0], samples["timestamp"][owner >= 0], len(dispatches["id"])
+    owner, time, count = owner[owner >= 0], samples["timestamp"][owner >= 0], len(dispatches["end"])
     first, last = min_by(owner, time, count), max_by(owner, time, count)
     lacks = (dispatches["start"] == 0) & (dispatches["end"] == 0) & (last != NULL)
     return dispatches | {
@@ -46,30 +48,36 @@ class Values:
     """It takes out of `definitions` those that only describe a series, or a place of another."""
 
     def __init__(
-        self,
-        tables: TableReader,
-        builder: Builder,
-        definitions: dict[int, Counter],
-        samples: Columns,
-        sample_name: I64,
+        self, tables: TableReader, builder: Builder, definitions: dict[int, Counter]
     ) -> None:
         self._builder, self._definitions = builder, definitions
         self._rows = rows = tables.columns("pmc_event", builder.text)
         self._counters = tables.columns("info_pmc", builder.text)
         self._counter = locate(self._counters["id"], rows["pmc_id"])
-        self._sample_time, self._sample_name = samples["timestamp"], sample_name
+        self._span = np.full(len(self._counter), -1)
         self._is_left = np.ones(len(self._counter), bool)
-        self.sample = self._find_samples(samples)
 
     @property
     def unplaced(self) -> int:
         return int(np.count_nonzero(self._is_left))
 
-    def add_to_spans(self, spans: I64, event_ids: I64) -> None:
-        rows = self._rows
-        span = np.where(
-            rows["event_id"] == NULL, -1, pick(spans, locate(event_ids, rows["event_id"]))
-        )
+    def offer(self, spans: I64, event_ids: I64) -> None:
+        """A value belongs to the first span that has its event."""
+        free = np.flatnonzero((self._span < 0) & (self._rows["event_id"] != NULL))
+        self._span[free] = pick(spans, locate(event_ids, self._rows["event_id"][free]))
+
+    def add(self, samples: Columns, name: I64, category: I64, process: Callable[[int], int]) -> I64:
+        """Once all spans were offered. Return the samples that date a value."""
+        if not len(self._span):
+            return self._span
+        self._sample_time, self._sample_name = samples["timestamp"], name
+        self._sample = self._find_samples(samples)
+        self._add_to_spans()
+        self._add_series(category, process)
+        return self._sample[self._sample >= 0]
+
+    def _add_to_spans(self) -> None:
+        rows, span = self._rows, self._span
         counter_id = self._base_counters()
         for id in set(rows["pmc_id"][span >= 0].tolist()) - self._definitions.keys():
             self._definitions.setdefault(id, Counter(id, f"counter {id}", f"counter {id}"))
@@ -78,7 +86,7 @@ class Values:
             counter_id=counter_id,
             value=self._mean_over_replays(),
             time=np.where(
-                rows["sample_id"] == NULL, NULL, pick(self._sample_time, self.sample, NULL)
+                rows["sample_id"] == NULL, NULL, pick(self._sample_time, self._sample, NULL)
             ),
             **{name: self._coordinate(name) for name in COORDINATES},
         )
@@ -86,9 +94,9 @@ class Values:
         self._is_left &= span < 0
         self._drop(rows["pmc_id"][counter_id != rows["pmc_id"]])
 
-    def add_series(self, sample_category: I64, process: Callable[[int], int]) -> None:
-        rows = np.flatnonzero(self._is_left & (self.sample >= 0))
-        sample, counter = self.sample[rows], self._counter[rows]
+    def _add_series(self, sample_category: I64, process: Callable[[int], int]) -> None:
+        rows = np.flatnonzero(self._is_left & (self._sample >= 0))
+        sample, counter = self._sample[rows], self._counter[rows]
         owner = per_distinct(process, pick(self._counters["pid"], counter, NULL))
         firsts, series = group_rows(owner, counter, self._sample_name[sample])
         text = self._builder.text_at

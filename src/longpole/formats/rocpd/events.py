@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from longpole.formats.rocpd import extensions
-from longpole.formats.rocpd.tables import TableWriter
+from longpole.formats.rocpd.output import TableWriter
 from longpole.model.columns import I64, NULL, Ints, Text, locate, per_distinct, pick
 from longpole.model.domains import amd_category
 from longpole.model.events import DETACHED, FRAGMENT, SEVERED, Kind

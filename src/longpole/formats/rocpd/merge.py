@@ -9,7 +9,7 @@ from typing import Any
 
 from longpole.formats.rocpd import copying, schema, views
 from longpole.formats.rocpd.copying import Recording
-from longpole.formats.rocpd.tables import TableWriter, create_database
+from longpole.formats.rocpd.output import create_database, insert
 from longpole.formats.sqlite import literal, quoted
 from longpole.notices import Notice
 
@@ -36,15 +36,16 @@ def merge(paths: Iterable[Path], output: Path) -> list[Notice]:
 
 
 def _copy(connection: sqlite3.Connection, recording: Recording) -> None:
-    suffix = schema.suffix_of(recording.guid)
     connection.execute("BEGIN")
     for table, columns in recording.tables.items():
         connection.execute(schema.create_table(table, recording.guid, columns))
         if table != "metadata":
-            recording.copy(connection, table, f"rocpd_{table}{suffix}")
+            recording.copy(connection, table, schema.table_name(table, recording.guid))
     ours, theirs = schema.metadata(recording.version, recording.guid), recording.source.metadata
     tags = ours | {tag: value for tag, value in theirs.items() if tag not in ours or "time" in tag}
-    TableWriter(connection, suffix).metadata(tags)
+    insert(
+        connection, schema.table_name("metadata", recording.guid), ["tag", "value"], tags.items()
+    )
     connection.execute("COMMIT")
 
 
@@ -71,7 +72,7 @@ def _select(recording: Recording, table: str, columns: list[schema.Column]) -> s
             quoted(c.name) if c.name in has else f"{literal(c.default)} AS {quoted(c.name)}"
             for c in copying.with_keys(table, columns)
         )
-    return f"SELECT {listed} FROM {quoted(f'rocpd_{table}{schema.suffix_of(recording.guid)}')}"
+    return f"SELECT {listed} FROM {quoted(schema.table_name(table, recording.guid))}"
 
 
 def _union(selects: list[str]) -> str:

@@ -6,27 +6,21 @@ from pathlib import Path
 
 import numpy as np
 
+from longpole import progress
 from longpole.errors import Error
 from longpole.formats import records
 from longpole.formats.rocpd import counters, extensions, system
-from longpole.formats.rocpd.tables import TableReader, recordings_in, suffixes
+from longpole.formats.rocpd.details import SideTables
+from longpole.formats.rocpd.references import References
+from longpole.formats.rocpd.scans import Scans, scanned
+from longpole.formats.rocpd.tables import Folded, suffixes
 from longpole.formats.sniff import Sniff
-from longpole.formats.sqlite import Columns, open_database
-from longpole.model import domains, repeats
+from longpole.formats.sqlite import Columns, with_interned
+from longpole.model import domains
 from longpole.model.builder import Builder
-from longpole.model.columns import I64, NULL, group_rows, locate, or_else, per_distinct, pick
-from longpole.model.events import (
-    DETACHED,
-    Allocations,
-    Args,
-    Barriers,
-    Copies,
-    Details,
-    Dispatches,
-    GraphLaunches,
-    Kind,
-    Origins,
-)
+from longpole.model.columns import I32, I64, NULL, U8, Ints, per_distinct, pick
+from longpole.model.events import DETACHED, Kind
+from longpole.native.loops import Numbering
 
 
 def recognises(file: Sniff) -> bool:
@@ -34,172 +28,146 @@ def recognises(file: Sniff) -> bool:
 
 
 def read(paths: list[Path], builder: Builder) -> None:
-    seen: dict[object, Path] = {}
-    for path in paths:
-        with open_database(path) as database:
-            for tables in recordings_in(path, database):
-                if (identity := tables.identity()) in seen:
-                    notice = repeats.repeated(path, seen[identity])
-                    builder.warn(notice.code, notice.message)
-                else:
-                    seen[identity] = path
-                    _Recording(path, tables, builder).read()
+    with progress.stage("Reading databases", len(paths)) as stage, scanned(paths, builder) as found:
+        for scans in found:
+            stage.done = scans.file_number
+            _Recording(scans, builder).read()
 
 
 class _Recording:
-    def __init__(self, path: Path, tables: TableReader, builder: Builder) -> None:
-        self.path, self.tables, self.builder = path, tables, builder
-        self.facts = extensions.read_facts(path, tables.metadata)
-        self.processes = system.read_processes(tables, str(path), self.facts)
-        if not self.processes:
-            raise Error(f"{path}: it describes no process. The profiler was cut off; record again.")
-        self.strings, self.events = self._table("string"), self._table("event")
-        self.regions, self.dispatches = self._table("region"), self._table("kernel_dispatch")
-        self.threads = {row["id"]: row for row in tables.rows("info_thread")}
-        for process in self.processes.values():
+    """Tracks and labels are worked out for each distinct shape of row, and then spread over the rows."""
+
+    def __init__(self, scans: Scans, builder: Builder) -> None:
+        self.scans, self.builder = scans, builder
+        self.tables = tables = scans.tables
+        self.path = tables.path
+        self.facts = extensions.read_facts(self.path, tables.metadata)
+        processes = system.read_processes(tables, str(self.path), self.facts)
+        if not processes:
+            raise Error(
+                f"{self.path}: it describes no process. The profiler was cut off; record again."
+            )
+        for process in processes.values():
             process.unread = tables.unknown()
-        self.first = next(iter(self.processes.values()))
-        self.process_index: dict[int, int] = {}
-        self.span_events: list[tuple[I64, I64]] = []
-        self.dangling = 0
+        self.first = next(iter(processes.values()))
+        self.references = References(tables, builder, processes)
+        self.side_tables = SideTables(tables, builder, self.references)
+
+        self.samples = self._table("sample", "id", "track_id", "timestamp", "event_id")
+        self.values = counters.Values(tables, builder, self.first.counters)
 
     def read(self) -> None:
-        self.process_index = {id: self.builder.add_process(p) for id, p in self.processes.items()}
-        for notice in self.facts.warnings:
-            self.builder.warn(notice.code, notice.message, self._process(NULL))
-        samples = self._table("sample")
-        self._read_regions()
-        self._read_dispatches(samples)
-        self._read_copies()
-        self._read_allocations()
-        self._read_graphs_and_barriers()
-        spans, event_ids = map(np.concatenate, zip(*self.span_events, strict=True))
-        self._read_args((spans, event_ids), self._read_samples(samples, spans, event_ids))
-        if self.dangling:
+        for notice in *self.tables.database.warnings, *self.facts.warnings:
+            self._warn(notice.code, notice.message)
+        regions = self._take("region")
+        self.events = self._take("event")
+        self._add_on_threads("region", Kind.CALL, regions)
+        del regions
+        self._add_device_work()
+        self._add_on_threads("memory_allocate", Kind.MEMORY, self._take("memory_allocate"))
+        self._add_on_threads("graph_launch", Kind.CALL, self._take("graph_launch"), domains.GRAPH)
+        self._add_on_threads("hip_event", Kind.CALL, self._take("hip_event"), domains.BARRIER)
+        self.side_tables.add(*self._add_samples())
+        missing = [
+            f"{len(ids):,} of {table}" for table, ids in self.references.missing.items() if len(ids)
+        ]
+        if missing:
             message = (
-                f"{self.path}: {self.dangling:,} references point at rows that are missing. "
+                f"{self.path}: rows that others refer to are missing ({', '.join(missing)}). "
                 "Their events are kept, but may lack a name, a thread or a launch."
             )
-            self.builder.warn("dangling_keys", message, self._process(NULL))
+            self._warn("dangling_keys", message)
 
-    def _read_regions(self) -> None:
-        rows = self.regions
-        track = per_distinct(self._thread, rows["pid"], rows["tid"])
-        self._add_spans(Kind.CALL, rows, track, self._string(rows["name_id"]))
+    def _add_on_threads(self, table: str, kind: Kind, rows: Folded, category: str = "") -> None:
+        track = self.references.threads(rows.shapes["pid"], rows.shapes["tid"])
+        self._add_spans(table, kind, rows, track, category)
 
-    def _read_dispatches(self, samples: Columns) -> None:
-        rows = counters.timed_by_samples(self.dispatches, samples)
-        agent, stream = rows["agent_id"], rows["stream_id"]
-        queue = records.standing_in_for_streams(
-            agent, stream, rows["queue_id"], rows["start"], rows["end"]
+    def _add_device_work(self) -> None:
+        kernels = self._take("kernel_dispatch")
+        kernels.columns = counters.timed_by_samples(kernels.columns, self.samples)
+        agent, stream = kernels.shapes["agent_id"], kernels.shapes["stream_id"]
+        track = self._streams(kernels.shapes, agent, _queues_for_streams(kernels))
+        self._add_spans("kernel_dispatch", Kind.KERNEL, kernels, track)
+
+        copies = self._take("memory_copy")
+        agent = records.copying_agent(self.first, copies.shapes, stream, agent)
+        track = self._streams(copies.shapes, agent, np.full(len(agent), NULL))
+        self._add_spans("memory_copy", Kind.COPY, copies, track)
+
+    def _add_spans(
+        self, table: str, kind: Kind, rows: Folded, track: I64, category: str = ""
+    ) -> None:
+        """`track` is by shape."""
+        if not len(rows.shape):
+            return
+        event_ids = rows.columns.pop("event_id")
+        style, correlation = self._events_of(event_ids)
+        name = self.references.names(table, rows.shapes)
+        label, flags = self._labels(kind, name, rows.shape, style, category)
+        del style
+        spans = self.builder.add_spans(
+            **rows.columns,
+            track=track.astype(np.int32)[rows.shape],
+            label=label,
+            flags=flags,
+            correlation=correlation,
         )
-        track = self._streams(rows, agent, queue)
-        name = per_distinct(self._kernel_name, rows["kernel_id"])
-        self._add_details(Dispatches, self._add_spans(Kind.KERNEL, rows, track, name), rows)
+        self.values.offer(spans, event_ids)
+        self.side_tables.spans[table] = range(spans[0], spans[-1] + 1)
 
-    def _read_copies(self) -> None:
-        rows, kernels = self._table("memory_copy"), self.dispatches
-        agent = records.copying_agent(self.first, rows, kernels["stream_id"], kernels["agent_id"])
-        track = self._streams(rows, agent, np.full(len(agent), NULL))
-        spans = self._add_spans(Kind.COPY, rows, track, self._string(rows["name_id"]))
-        self._add_details(Copies, spans, rows)
+    def _add_samples(self) -> tuple[I64, I64]:
+        """Samples date the values of counters, and the rest are instants. Return those, and their events."""
+        rows, tracks, references = self.samples, self._table("track"), self.references
+        track = references.follow("track", tracks["id"], rows["track_id"])
+        name = references.strings(tracks["name_id"])
+        style, correlation = self._events_of(rows["event_id"])
+        category = pick(references.strings(self.events.shapes["category_id"]), style)
+        dating = self.values.add(rows, pick(name, track), category, references.process)
+        if self.values.unplaced:
+            message = (
+                f"{self.path}: skipped {self.values.unplaced:,} counter values of no known event."
+            )
+            self._warn("skipped_events", message)
 
-    def _read_allocations(self) -> None:
-        rows = self._table("memory_allocate")
-        track = per_distinct(self._thread, rows["pid"], rows["tid"])
-        name = per_distinct(self._allocation_name, rows["type"], rows["level"])
-        self._add_details(Allocations, self._add_spans(Kind.MEMORY, rows, track, name), rows)
-
-    def _read_graphs_and_barriers(self) -> None:
-        graphs, barriers = self._table("graph_launch"), self._table("hip_event")
-        graph_name = np.full(len(graphs["id"]), self.builder.text(domains.GRAPH_NAME))
-        for table, rows, name, category in (
-            (GraphLaunches, graphs, graph_name, domains.GRAPH),
-            (Barriers, barriers, self._string(barriers["name_id"]), domains.BARRIER),
-        ):
-            track = per_distinct(self._thread, rows["pid"], rows["tid"])
-            self._add_details(table, self._add_spans(Kind.CALL, rows, track, name, category), rows)
-
-    def _read_samples(self, rows: Columns, spans: I64, event_ids: I64) -> tuple[I64, I64]:
-        """Samples date the values of counters, and the rest of them are instants."""
-        tracks, event = self._table("track"), self._event(rows)
-        row = self._follow(tracks, rows["track_id"])
-        name = self._string(pick(tracks["name_id"], row, NULL))
-        values = counters.Values(self.tables, self.builder, self.first.counters, rows, name)
-        values.add_to_spans(spans, event_ids)
-        values.add_series(self._string(event["category_id"]), self._process)
-        if values.unplaced:
-            message = f"{self.path}: skipped {values.unplaced:,} counter values of no known event."
-            self.builder.warn("skipped_events", message, self._process(NULL))
-
-        keep = pick(tracks["tid"], row, NULL) != NULL
-        keep[values.sample[values.sample >= 0]] = False
-        event = {column: cells[keep] for column, cells in event.items()}
+        keep = pick(tracks["tid"], track, NULL) != NULL
+        keep[dating] = False
+        track = track[keep]
         instants = self.builder.add_instants(
             time=rows["timestamp"][keep],
-            track=per_distinct(self._thread, tracks["pid"][row[keep]], tracks["tid"][row[keep]]),
-            label=self._labels(Kind.CALL, name[keep], event)[0],
-            correlation=or_else(event["stack_id"], 0),
+            track=references.threads(tracks["pid"][track], tracks["tid"][track]),
+            label=self._labels(Kind.CALL, name, track, style[keep])[0],
+            correlation=correlation[keep],
         )
         return instants, rows["event_id"][keep]
 
-    def _read_args(self, span_events: tuple[I64, I64], instant_events: tuple[I64, I64]) -> None:
-        rows = self._table("arg")
+    def _events_of(self, ids: I64) -> tuple[I32, I64]:
+        """The shape of each event or -1, and its correlation id."""
+        events = self.events
+        row = self.references.follow("event", events.columns["id"], ids)
+        stack = pick(events.columns["stack_id"], row, 0)
+        stack[stack == NULL] = 0
+        return pick(events.shape, row), stack
 
-        def args_of(owners: I64, event_ids: I64) -> Args:
-            owner = pick(owners, locate(event_ids, rows["event_id"]))
-            columns = {name: rows[name] for name in Args.names()[1:]}
-            return Args.of(event=owner, **columns).take((owner >= 0) & (rows["name"] >= 0))
-
-        self.builder.add_details(args_of(*span_events))
-        self.builder.add_instant_args(args_of(*instant_events))
-
-    def _add_spans(
-        self, kind: Kind, rows: Columns, track: I64, name: I64, category: str = ""
-    ) -> I64:
-        event = self._event(rows)
-        label, flags = self._labels(kind, name, event, category)
-        spans = self.builder.add_spans(
-            start=rows["start"],
-            end=rows["end"],
-            track=track,
-            label=label,
-            flags=flags,
-            correlation=or_else(event["stack_id"], 0),
+    def _labels(
+        self, kind: Kind, names: I64, name: Ints, style: I32, category: str = ""
+    ) -> tuple[I32, U8]:
+        """Each row's label and flags, from its place in `names` and the shape of its event."""
+        pairs, styles, text = Numbering(2), self.events.shapes, self.builder.text_at
+        pair = pairs.add(name, style)
+        name, style = pairs.rows.T
+        categories = self.references.strings(pick(styles["category_id"], style, NULL))
+        described = per_distinct(
+            lambda *texts: self._describe(kind, *map(text, texts)),
+            names[name],
+            np.full(len(name), self.builder.text(category)) if category else categories,
+            pick(styles["extdata"], style),
+            pick(styles["line_info"], style),
         )
-        kept = "parent_stack_id", "correlation_id", "call_stack", "line_info"
-        self.builder.add_details(
-            Origins.of(
-                event=spans,
-                name=name,
-                event_extdata=event["extdata"],
-                **{column: rows[column] for column in ("id", "event_id", "extdata")},
-                **{column: event[column] for column in kept},
-            )
-        )
-        self.span_events.append((spans, rows["event_id"]))
-        return spans
+        label, flags = np.divmod(described, 256)
+        return label.astype(np.int32)[pair], flags.astype(np.uint8)[pair]
 
-    def _add_details(self, table: type[Details], spans: I64, rows: Columns) -> None:
-        rows = rows | {"tid": per_distinct(self._tid, rows["tid"])}
-        if "region_name_id" in rows:
-            rows["region_name"] = self._string(rows["region_name_id"])
-        self.builder.add_details(table.of(event=spans, **{n: rows[n] for n in table.names()[1:]}))
-
-    def _labels(self, kind: Kind, name: I64, event: Columns, category: str = "") -> tuple[I64, I64]:
-        given = np.full(len(name), self.builder.text(category)) if category else None
-        categories = self._string(event["category_id"]) if given is None else given
-        parts = name, categories, event["extdata"], event["line_info"]
-        firsts, group = group_rows(*parts)
-        described = [
-            self._describe(kind, *(self.builder.text_at(p[row]) for p in parts)) for row in firsts
-        ]
-        label, flags = np.array(described, np.int64).reshape(-1, 2).T
-        return label[group], flags[group]
-
-    def _describe(
-        self, kind: Kind, name: str, category: str, extdata: str, line_info: str
-    ) -> tuple[int, int]:
+    def _describe(self, kind: Kind, name: str, category: str, extdata: str, line_info: str) -> int:
+        """The label, with the flags in a byte below it."""
         extras = extensions.json_object(extdata)
         flags = sum(flag for key, flag in extensions.FLAG_KEYS.items() if extras.get(key))
         if kind is Kind.CALL and (
@@ -216,48 +184,30 @@ class _Recording:
         known = isinstance(site, int) and 0 <= site < len(self.facts.sites)
         file, line = self.facts.sites[int(site or 0)] if known else ("", 0)
         category = str(extras.get("category", category))
-        return self.builder.label(kind, category, name, file, line), flags
+        return self.builder.label(kind, category, name, file, line) << 8 | flags
 
-    def _table(self, name: str) -> Columns:
-        return self.tables.columns(name, self.builder.text)
-
-    def _follow(self, table: Columns, keys: I64) -> I64:
-        rows = locate(table["id"], keys)
-        self.dangling += int(np.count_nonzero((rows < 0) & (keys != NULL)))
+    def _take(self, table: str) -> Folded:
+        rows = self.scans.take(table)
+        rows.shapes = with_interned(rows.shapes, self.builder.text)
         return rows
 
-    def _event(self, rows: Columns) -> Columns:
-        row = self._follow(self.events, rows["event_id"])
-        texts = "call_stack", "line_info", "extdata"
-        return {n: pick(c, row, -1 if n in texts else NULL) for n, c in self.events.items()}
-
-    def _string(self, ids: I64) -> I64:
-        return pick(self.strings["string"], self._follow(self.strings, ids))
-
-    def _process(self, row_id: int) -> int:
-        return self.process_index.get(row_id, min(self.process_index.values()))
-
-    def _tid(self, row_id: int) -> int:
-        return int(self.threads[row_id]["tid"] or 0) if row_id in self.threads else row_id
-
-    def _thread(self, process_id: int, thread_id: int) -> int:
-        process = self._process(process_id)
-        if thread_id == NULL:
-            return self.builder.thread(process, self.builder.processes[process].pid)
-        self.dangling += thread_id not in self.threads
-        name = self.threads.get(thread_id, {}).get("name")
-        return self.builder.thread(process, self._tid(thread_id), name)
+    def _table(self, name: str, *columns: str) -> Columns:
+        return self.tables.columns(name, self.builder.text, columns)
 
     def _streams(self, rows: Columns, agent: I64, queue: I64) -> I64:
-        process = per_distinct(self._process, rows["pid"])
+        process = per_distinct(self.references.process, rows["pid"])
         return records.stream_tracks(self.builder, process, agent, rows["stream_id"], queue)
 
-    def _kernel_name(self, kernel_id: int) -> int:
-        symbol = self.first.symbols.get(kernel_id)
-        self.dangling += symbol is None
-        name = None if symbol is None else symbol.display_name or symbol.kernel_name
-        return self.builder.text(f"kernel {kernel_id}" if name is None else name)
+    def _warn(self, code: str, message: str) -> None:
+        self.builder.warn(code, message, self.references.process())
 
-    def _allocation_name(self, type: int, level: int) -> int:
-        text = self.builder.text_at
-        return self.builder.text(domains.allocation_name(text(type), text(level)))
+
+def _queues_for_streams(kernels: Folded) -> I64:
+    """By shape: the queue if it stands in for the stream, or else NULL."""
+    agent, stream, queue = (kernels.shapes[name] for name in ("agent_id", "stream_id", "queue_id"))
+    if not stream.any() and len(set(queue.tolist())) > 1:
+        shape, times = kernels.shape, (kernels.columns["start"], kernels.columns["end"])
+        rows = agent[shape], np.broadcast_to(np.int64(0), len(shape)), queue[shape]
+        if (records.standing_in_for_streams(*rows, *times) != NULL).any():
+            return np.asarray(queue)
+    return np.full(len(queue), NULL)

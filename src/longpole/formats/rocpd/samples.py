@@ -8,7 +8,7 @@ import numpy as np
 
 from longpole.formats.rocpd import extensions
 from longpole.formats.rocpd.events import EventRows, Strings
-from longpole.formats.rocpd.tables import TableWriter
+from longpole.formats.rocpd.output import TableWriter
 from longpole.model.columns import I64, NULL, Text, group_rows, locate, or_else, per_distinct, pick
 from longpole.model.domains import amd_category
 from longpole.model.events import Kind

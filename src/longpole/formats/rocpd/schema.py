@@ -222,17 +222,21 @@ def suffix_of(guid: str) -> str:
     return "_" + guid.replace("-", "_")
 
 
+def table_name(table: str, guid: str) -> str:
+    return f"rocpd_{table}{suffix_of(guid)}"
+
+
 def create_table(table: str, guid: str, columns: list[Column] | None = None) -> str:
-    suffix, columns = suffix_of(guid), TABLES[table] if columns is None else columns
+    columns = TABLES[table] if columns is None else columns
     own_guid = [] if table == "metadata" else [Column("guid", "TEXT", required=True, default=guid)]
     lines = ['"id" INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT']
     lines += [_definition(column) for column in own_guid + columns]
     lines += [
-        f"FOREIGN KEY ({key.name}) REFERENCES {quoted(f'rocpd_{key.references}{suffix}')} (id)"
+        f"FOREIGN KEY ({key.name}) REFERENCES {quoted(table_name(str(key.references), guid))} (id)"
         " ON UPDATE CASCADE"
         for key in _foreign_keys(table, columns)
     ]
-    return f"CREATE TABLE {quoted(f'rocpd_{table}{suffix}')} (\n  " + ",\n  ".join(lines) + "\n)"
+    return f"CREATE TABLE {quoted(table_name(table, guid))} (\n  " + ",\n  ".join(lines) + "\n)"
 
 
 def _definition(column: Column) -> str:

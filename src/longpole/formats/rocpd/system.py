@@ -7,7 +7,8 @@ from dataclasses import asdict, fields
 from typing import Any, TypeVar
 
 from longpole.formats.rocpd import extensions
-from longpole.formats.rocpd.tables import TableReader, TableWriter
+from longpole.formats.rocpd.output import TableWriter
+from longpole.formats.rocpd.tables import TableReader
 from longpole.model.system import (
     Agent,
     CodeObject,

@@ -13,8 +13,8 @@ from longpole.formats.guids import guids
 from longpole.formats.rocpd import extensions, package, schema, system
 from longpole.formats.rocpd.devices import Devices
 from longpole.formats.rocpd.events import EventRows, Strings, fill_ids
+from longpole.formats.rocpd.output import TableWriter, Values, create_recording
 from longpole.formats.rocpd.samples import SampleRows
-from longpole.formats.rocpd.tables import TableWriter, Values, create_recording
 from longpole.model import stacks
 from longpole.model.columns import I64, Ints, Text, or_else, per_distinct, pick
 from longpole.model.events import Details
@@ -165,7 +165,8 @@ class _Recording:
             extensions.VERSION_TAG: str(extensions.FORMAT_VERSION),
             extensions.FACTS_TAG: extensions.to_json(msgspec.to_builtins(facts)),
         }
-        self.tables.metadata(schema.metadata(version, guid) | ours)
+        tags = schema.metadata(version, guid) | ours
+        self.tables.rows("metadata", [{"tag": tag, "value": value} for tag, value in tags.items()])
 
 
 def _columns(details: Details, but: tuple[str, ...] = ()) -> dict[str, Values]:
