@@ -5,18 +5,21 @@ from __future__ import annotations
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from longpole import progress
 from longpole.analysis import idle, steps
 from longpole.analysis.dependencies.runtime import Runtime
 from longpole.analysis.health import health
 from longpole.analysis.names import is_communication, matching
-from longpole.analysis.ranks.stragglers import RankTime, Straggler, rank_times
+from longpole.analysis.ranks.stragglers import RankTime, Straggler, doing, rank_times
 from longpole.analysis.timeline import Timeline
 from longpole.display import Displayed
 from longpole.model.columns import I64, NULL, Bool, group_rows, max_by, pick, rows_by_group, sum_by
 from longpole.model.events import Kind
+from longpole.model.share import processes_in_all
 from longpole.model.trace import HostClock, Trace
 from longpole.notices import Notice
 
@@ -73,24 +76,27 @@ def breakdown(trace: Trace, *, marker: str | None = None, comm: Iterable[str] = 
     `marker` names the ranges that are steps. `comm` names communication kernels beyond those of
     NCCL, RCCL and their like.
     """
-    is_comm = trace.labels_where(is_communication)
-    for name in [comm] if isinstance(comm, str) else comm:
-        is_comm |= matching(trace.labels, name, Kind.KERNEL)
-    runtime, timeline = Runtime(trace), Timeline.of(trace)
+    with progress.stage("Breaking the time down"):
+        is_comm, timeline = trace.labels_where(is_communication), Timeline.of(trace)
+        for name in [comm] if isinstance(comm, str) else comm:
+            is_comm |= matching(trace.labels, name, Kind.KERNEL)
+        ranks = rank_times(trace, trace.end_ns - trace.start_ns, partial(doing, trace, timeline))
+        own = devices_and_steps(trace, timeline, marker, is_comm)
+        return Breakdown(*own, *ranks, trace.clocks, health(trace))
+
+
+def devices_and_steps(
+    trace: Trace, timeline: Timeline, marker: str | None, is_comm: Bool
+) -> tuple[list[DeviceTime], list[Step]]:
+    """What concerns each process alone, in the order of the processes."""
+    runtime = Runtime(trace)
     track = runtime.work.track
     firsts, device = group_rows(trace.track_process[track], trace.track_agent[track])
     devices = [
         _Device(runtime, timeline, work, is_comm) for work in rows_by_group(device, len(firsts))
     ]
-    ranks, straggler = rank_times(trace, timeline)
-    return Breakdown(
-        devices=[device.between(device.start, device.end) for device in devices],
-        steps=_steps(trace, steps.find_steps(trace, marker), devices),
-        ranks=ranks,
-        straggler=straggler,
-        clocks=trace.clocks,
-        warnings=health(trace),
-    )
+    wholes = [device.between(device.start, device.end) for device in devices]
+    return wholes, _steps(trace, steps.find_steps(trace, marker), devices)
 
 
 class _Cover:
@@ -118,7 +124,7 @@ class _Device:
         track = trace.tracks[runtime.work.track[work[0]]]
         self.process = track.process
         self.name = trace.processes[track.process].device_name(track.agent or 0)
-        if len(trace.processes) > 1:
+        if processes_in_all(trace) > 1:
             self.name = f"{trace.process_name(track.process)}: {self.name}"
 
         start, end, label = (getattr(trace.spans, c)[self.spans] for c in ("start", "end", "label"))

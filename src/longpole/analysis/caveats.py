@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,8 +13,9 @@ from longpole.analysis.dependencies.lifetimes import has_recorded_waits, parent_
 from longpole.analysis.graph import Evidence
 from longpole.analysis.ranks.waits import communication
 from longpole.analysis.route import Route
+from longpole.analysis.sums import Largest, Sums, counted
 from longpole.analysis.timeline import Delay
-from longpole.model.columns import pick, run_starts
+from longpole.model.columns import pick, run_starts, sum_by
 from longpole.model.trace import Trace
 from longpole.model.units import duration, share
 from longpole.notices import Notice
@@ -30,53 +33,101 @@ _SEEN_WAITING = "Where MPI leaves it open whether a call waits for another rank,
 _RECORD_THREADS = "Only `longpole run` records which thread waits for which."
 
 
+@dataclass
+class Doubts(Sums):
+    """Times on the path."""
+
+    total: int
+    on_host: int
+    guessed: Counter[str]
+    """By what would have recorded it."""
+    late_starts: int
+    unexplained: int
+    beside_longest_gap: Largest
+    """What the other threads of its process did, if their waits are not recorded."""
+    roles: Counter[rules.Role]
+
+    @classmethod
+    def of(cls, trace: Trace, route: Route) -> Doubts:
+        gaps = route.take(np.isin(route.label, [Delay.HOST.index(trace), Delay.WAIT.index(trace)]))
+        return cls(
+            int(route.duration.sum()),
+            int(route.duration[~trace.track_is_device[route.track]].sum()),
+            _by_remedy(trace, route.take(route.evidence == Evidence.INFERRED)),
+            int(route.duration[route.label == Delay.LATE_START.index(trace)].sum()),
+            int(gaps.duration.sum()),
+            _beside_longest(trace, route, gaps) if len(gaps) else Largest(),
+            Counter(map(rules.role_of, trace.labels)),
+        )
+
+    def notices(self, trace: Trace) -> list[Notice]:
+        """The trace may be an outline."""
+        if not self.total:
+            return []
+        return [
+            *_inferred(self, trace),
+            *_late_start(self),
+            *_no_synchronisation(self),
+            *_unseen_thread_waits(self),
+            *_unlinked(trace),
+        ]
+
+
 def caveats(trace: Trace, route: Route) -> list[Notice]:
-    checks = _inferred, _late_start, _no_synchronisation, _unseen_thread_waits, _unlinked
-    total = int(route.duration.sum())
-    return [notice for check in checks for notice in check(trace, route, total)] if total else []
+    return Doubts.of(trace, route).notices(trace)
 
 
-def _inferred(trace: Trace, route: Route, total: int) -> Iterator[Notice]:
-    guessed = route.take(route.evidence == Evidence.INFERRED)
-    if guessed.duration.sum() <= _WORTH_SAYING * total:
+def _by_remedy(trace: Trace, guessed: Route) -> Counter[str]:
+    formats = (process.format.partition("+")[0] for process in trace.processes)
+    syncs = [_RECORD_SYNCS.get(format, _RECORD_SYNCS["rocpd"]) for format in formats]
+    remedy = np.select(
+        [~trace.track_is_device[guessed.track], pick(trace.spans.launch, guessed.span) < 0],
+        [0, 1],
+        2 + trace.track_process[guessed.track],
+    )
+    remedies = [_RECORD_THREADS, _RECORD_LAUNCHES, *syncs]
+    return counted(remedies, sum_by(remedy, guessed.duration, len(remedies)))
+
+
+def _beside_longest(trace: Trace, route: Route, gaps: Route) -> Largest:
+    gap = np.argmax(gaps.duration)
+    process = trace.track_process[gaps.track[gap]]
+    beside = (trace.track_process == process) & ~trace.track_is_device
+    beside[route.track] = False
+    beside &= ~has_recorded_waits(trace)[process]
+    elsewhere = trace.spans.self_ns[beside[trace.spans.track]].sum(dtype=float)
+    return Largest((int(gaps.duration[gap]), -int(gaps.start[gap])), elsewhere)
+
+
+def _inferred(doubts: Doubts, trace: Trace) -> Iterator[Notice]:
+    guessed, parts = doubts.guessed, communication(trace).parts
+    if guessed.total() <= _WORTH_SAYING * doubts.total:
         return
-    on_device = trace.track_is_device[guessed.track]
-    unlaunched = on_device & (pick(trace.spans.launch, guessed.span) < 0)
-    format = trace.processes[trace.track_process[guessed.track[0]]].format.partition("+")[0]
     # What is guessed in a trace of several ranks is mostly which collectives belong together.
-    parts = communication(trace).parts
-    times = {
-        _RECORD_THREADS: guessed.duration[~on_device].sum(),
-        _RECORD_LAUNCHES: guessed.duration[unlaunched].sum(),
-        _RECORD_SYNCS.get(format, _RECORD_SYNCS["rocpd"]): guessed.duration[
-            on_device & ~unlaunched
-        ].sum(),
-    }
-    remedies = " ".join(text for text, time in times.items() if time > _LARGE * max(times.values()))
-    if (parts.guessed >= 0).any():
-        remedies = _MATCHED_BY_ORDER
-    elif len(parts):
-        remedies = _SEEN_WAITING
-    amount = share(guessed.duration.sum(), total)
+    if len(parts):
+        remedies = _MATCHED_BY_ORDER if (parts.guessed >= 0).any() else _SEEN_WAITING
+    else:
+        most = max(guessed.values())
+        remedies = " ".join(text for text, time in guessed.most_common() if time > _LARGE * most)
+    amount = share(guessed.total(), doubts.total)
     yield Notice("inferred_path", f"{amount} of the path is inferred from the times. {remedies}")
 
 
-def _late_start(trace: Trace, route: Route, total: int) -> Iterator[Notice]:
-    late = int(route.duration[route.label == Delay.LATE_START.index(trace)].sum())
-    if late > _WORTH_SAYING * total:
+def _late_start(doubts: Doubts) -> Iterator[Notice]:
+    if doubts.late_starts > _WORTH_SAYING * doubts.total:
         yield Notice(
             "late_start",
-            f"Launched work waited {duration(late)} on a device that looks free. The runtime may "
-            "have been compiling it, or the device busy with work that the trace lacks: an earlier "
-            "step's, or another process's.",
+            f"Launched work waited {duration(doubts.late_starts)} on a device that looks free. The "
+            "runtime may have been compiling it, or the device busy with work that the trace lacks: "
+            "an earlier step's, or another process's.",
         )
 
 
-def _no_synchronisation(trace: Trace, route: Route, total: int) -> Iterator[Notice]:
+def _no_synchronisation(doubts: Doubts) -> Iterator[Notice]:
     """Traces get filtered down to their launches, which makes every wait look like host work."""
-    roles = {rules.role_of(label) for label in trace.labels} - {rules.Role.NOT_RUNTIME}
-    on_host = route.duration[~trace.track_is_device[route.track]].sum()
-    if rules.Role.LAUNCHES in roles and roles <= set(rules.QUEUEING) and on_host > total / 2:
+    roles = doubts.roles.keys() - {rules.Role.NOT_RUNTIME}
+    only_launches = rules.Role.LAUNCHES in roles and roles <= set(rules.QUEUEING)
+    if only_launches and doubts.on_host > doubts.total / 2:
         yield Notice(
             "no_synchronisation",
             "The trace has launches but no synchronising calls. If those were filtered out, the "
@@ -84,15 +135,9 @@ def _no_synchronisation(trace: Trace, route: Route, total: int) -> Iterator[Noti
         )
 
 
-def _unseen_thread_waits(trace: Trace, route: Route, total: int) -> Iterator[Notice]:
-    gaps = route.take(np.isin(route.label, [Delay.HOST.index(trace), Delay.WAIT.index(trace)]))
-    if gaps.duration.sum() <= _LARGE * total:
-        return
-    spans, process = trace.spans, trace.track_process[gaps.track[np.argmax(gaps.duration)]]
-    beside = (trace.track_process == process) & ~trace.track_is_device
-    beside[route.track] = False
-    elsewhere = spans.self_ns[beside[spans.track]].sum(dtype=float)
-    if not has_recorded_waits(trace)[process] and elsewhere > gaps.duration.sum() / 2:
+def _unseen_thread_waits(doubts: Doubts) -> Iterator[Notice]:
+    elsewhere = doubts.beside_longest_gap.value
+    if doubts.unexplained > _LARGE * doubts.total and elsewhere > doubts.unexplained / 2:
         yield Notice(
             "unseen_thread_waits",
             f"Other threads did {duration(elsewhere)} of work, and the unexplained time on the path "
@@ -100,7 +145,7 @@ def _unseen_thread_waits(trace: Trace, route: Route, total: int) -> Iterator[Not
         )
 
 
-def _unlinked(trace: Trace, route: Route, total: int) -> Iterator[Notice]:
+def _unlinked(trace: Trace) -> Iterator[Notice]:
     is_linked = has_recorded_waits(trace) & (parent_processes(trace) >= 0)
     is_active = np.isin(
         np.arange(len(is_linked)),

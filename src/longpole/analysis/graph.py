@@ -91,6 +91,8 @@ class Graph:
     """Each node's binding edge. Only the first node, the start of the trace, has none."""
     end: int
     """The node at which the run ends."""
+    meetings: I64
+    """The nodes that are on no track's chain, in the order in which they were added."""
 
 
 class GraphBuilder:
@@ -163,7 +165,14 @@ class GraphBuilder:
         edges = edges.take(np.lexsort((~is_binding, edges.target)))
         binding = np.concatenate([[-1], np.flatnonzero(run_starts(edges.target))])
         order = np.argsort(rank)
-        return Graph(nodes.track[order], nodes.time[order], edges, binding, int(rank[end]))
+        return Graph(
+            nodes.track[order],
+            nodes.time[order],
+            edges,
+            binding,
+            int(rank[end]),
+            rank[~nodes.is_chained],
+        )
 
     def _chain_edges(self, nodes: Nodes) -> Edges:
         order = _along_tracks(nodes)

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from longpole import progress
 from longpole.analysis import route as routes
 from longpole.analysis import steps, verdict
-from longpole.analysis.caveats import caveats
+from longpole.analysis.caveats import Doubts
 from longpole.analysis.dependencies import dependencies
 from longpole.analysis.graph import Evidence
 from longpole.analysis.health import health
-from longpole.analysis.path_rows import Grouping, PathRow, path_rows
+from longpole.analysis.path_rows import Grouping, PathRow
+from longpole.analysis.path_totals import Totals
 from longpole.analysis.route import Route
-from longpole.analysis.sampled import SampledOnPath, sampled_on_path
+from longpole.analysis.sampled import PathSamples, SampledOnPath
+from longpole.analysis.sums import Sums, counted
 from longpole.analysis.timeline import Delay, path_labels
 from longpole.display import Displayed
 from longpole.errors import Error
@@ -48,17 +52,40 @@ class CriticalPath(Displayed):
     evidence: dict[str, int]
     sampled: list[SampledOnPath]
     warnings: list[Notice]
-    _trace: Trace = field(repr=False, compare=False)
-    _route: Route = field(repr=False, compare=False)
+    _segments: Callable[[], Iterable[Segment]] = field(repr=False, compare=False)
 
     def segments(self) -> Iterator[Segment]:
         """In time order. Each starts where the one before ends."""
-        route, labels = self._route, path_labels(self._trace)
-        tracks = {track: self._trace.track_name(track) for track in np.unique(route.track).tolist()}
-        columns = route.start, route.end, route.label, route.track, route.evidence
-        for start, end, label, track, evidence in zip(*(c.tolist() for c in columns), strict=True):
-            kind, _, name, *_ = labels[label]
-            yield Segment(start, end, str(kind), name, tracks[track], str(Evidence(evidence)))
+        return iter(self._segments())
+
+
+@dataclass(frozen=True)
+class Question:
+    """Which part of the path is wanted, and grouped by what."""
+
+    start: window.Bound = None
+    end: window.Bound = None
+    start_marker: str | None = None
+    end_marker: str | None = None
+    marker: str | None = None
+    step: steps.Choice = None
+    by: Grouping = "name"
+
+    def __post_init__(self) -> None:
+        if self.is_of_ranges and any(edge is not None for edge in self._edges):
+            raise Error("a path takes either a time window or a marker or step. Leave one out.")
+
+    @property
+    def is_of_ranges(self) -> bool:
+        return self.marker is not None or self.step is not None
+
+    @property
+    def _edges(self) -> tuple[window.Bound, window.Bound, str | None, str | None]:
+        return self.start, self.end, self.start_marker, self.end_marker
+
+    def window(self, trace: Trace, run_end: int) -> tuple[int, int, list[Notice]]:
+        first, last, clamped = window.resolve(trace, *self._edges)
+        return min(first, last, run_end), min(last, run_end), clamped
 
 
 def critical_path(
@@ -73,44 +100,83 @@ def critical_path(
     by: Grouping = "name",
 ) -> CriticalPath:
     """The path of the whole run, of its part between two times, or of a marker or a step."""
-    found = dependencies(trace)
-    clamped: list[Notice] = []
-    if marker is None and step is None:
-        first, last, clamped = window.resolve(trace, start, end, start_marker, end_marker)
-        last = min(last, int(found.graph.time[found.graph.end]))
-        route = routes.measured(found)
-    elif all(edge is None for edge in (start, end, start_marker, end_marker)):
-        track, starts, ends = steps.stretches(trace, steps.select(trace, marker, step))
-        first, last = int(starts[0]), int(ends[-1])
-        route = routes.measured_stretches(found, track, starts, ends, Delay.OUTSIDE.index(trace))
-    else:
-        raise Error("a path takes either a time window or a marker or step. Leave one out.")
-    first = min(first, last)
-    route = route.clipped(first, last)
-
-    evidence = sum_by(route.evidence, route.duration, len(Evidence)).tolist()
-    warnings = health(trace) + found.warnings + clamped + caveats(trace, route)
-    by_name = path_rows(trace, route)
-    sampled = sampled_on_path(trace, route)
-    return CriticalPath(
-        start_ns=first,
-        end_ns=last,
-        verdict=verdict.verdict(trace, route, by_name, sampled, warnings),
-        rows=by_name if by == "name" else path_rows(trace, route, by),
-        kinds={row.kind: row.path_ns for row in path_rows(trace, route, "kind")},
-        tracks=_time_by_track(trace, route),
-        evidence={str(level): evidence[level] for level in Evidence},
-        sampled=sampled,
-        warnings=warnings,
-        _trace=trace,
-        _route=route,
-    )
+    asked = Question(start, end, start_marker, end_marker, marker, step, by)
+    with progress.stage("Finding the path"):
+        found = dependencies(trace)
+        first, last, clamped = asked.window(trace, int(found.graph.time[found.graph.end]))
+        if asked.is_of_ranges:
+            track, starts, ends = steps.stretches(trace, steps.select(trace, marker, step))
+            first, last, outside = int(starts[0]), int(ends[-1]), Delay.OUTSIDE.index(trace)
+            route = routes.measured_stretches(found, track, starts, ends, outside)
+        else:
+            route = routes.measured(found).clipped(first, last)
+        warnings = health(trace) + found.warnings + clamped
+        sums = PathSums.of(trace, route, first, last, by)
+        return sums.path(trace, first, last, warnings, lambda: segments_of(trace, route))
 
 
-def _time_by_track(trace: Trace, route: Route) -> dict[str, int]:
-    time = sum_by(route.track, route.duration, len(trace.tracks))
-    by_name: dict[str, int] = {}
-    for track in np.flatnonzero(time).tolist():
-        name = trace.track_name(track)
-        by_name[name] = by_name.get(name, 0) + int(time[track])
-    return dict(sorted(by_name.items(), key=lambda item: -item[1]))
+@dataclass
+class PathSums(Sums):
+    names: Totals
+    groups: Totals
+    """Empty if the groups are the names."""
+    tracks: Counter[str]
+    evidence: Counter[Evidence]
+    samples: PathSamples
+    facts: verdict.Facts
+    doubts: Doubts
+
+    @classmethod
+    def of(cls, trace: Trace, route: Route, first: int, last: int, by: Grouping) -> PathSums:
+        time = sum_by(route.track, route.duration, len(trace.tracks))
+        tracks = np.flatnonzero(time)
+        return cls(
+            Totals.of(trace, route),
+            Totals(Counter()) if by == "name" else Totals.of(trace, route, by),
+            counted([trace.track_name(track) for track in tracks.tolist()], time[tracks]),
+            counted(list(Evidence), sum_by(route.evidence, route.duration, len(Evidence))),
+            PathSamples.of(trace, route),
+            verdict.Facts.of(trace, route, first, last),
+            Doubts.of(trace, route),
+        )
+
+    def path(
+        self,
+        trace: Trace,
+        first: int,
+        last: int,
+        warnings: list[Notice],
+        segments: Callable[[], Iterable[Segment]],
+    ) -> CriticalPath:
+        """The trace may be an outline."""
+        rows, sampled = self.names.rows(), self.samples.rows()
+        warnings, kinds = warnings + self.doubts.notices(trace), Counter[str]()
+        for row in rows:
+            kinds[row.kind] += row.path_ns
+        return CriticalPath(
+            start_ns=first,
+            end_ns=last,
+            verdict=verdict.verdict(
+                self.facts, rows, sampled, warnings, (first, last), first == trace.start_ns
+            ),
+            rows=self.groups.rows() or rows,
+            kinds=_largest_first(+kinds),
+            tracks=_largest_first(self.tracks),
+            evidence={str(level): self.evidence[level] for level in Evidence},
+            sampled=sampled,
+            warnings=warnings,
+            _segments=segments,
+        )
+
+
+def _largest_first(times: Counter[str]) -> dict[str, int]:
+    return dict(sorted(times.items(), key=lambda item: (-item[1], item[0])))
+
+
+def segments_of(trace: Trace, route: Route) -> Iterator[Segment]:
+    labels = path_labels(trace)
+    tracks = {track: trace.track_name(track) for track in np.unique(route.track).tolist()}
+    columns = route.start, route.end, route.label, route.track, route.evidence
+    for start, end, label, track, evidence in zip(*(c.tolist() for c in columns), strict=True):
+        kind, _, name, *_ = labels[label]
+        yield Segment(start, end, str(kind), name, tracks[track], str(Evidence(evidence)))

@@ -38,32 +38,48 @@ class Route(Table):
 
 def measured(found: Dependencies) -> Route:
     """The binding edges back from the end of the run."""
-    return _back_from(found, found.graph.end, NULL)
+    return back_from(found, [found.graph.end], NULL)
 
 
 def measured_stretches(
     found: Dependencies, track: Ints, start: I64, end: I64, between: int
 ) -> Route:
     """The same back from the end of each stretch to its start, and the label `between` between them."""
-    graph, parts = found.graph, []
-    nodes = last_before(graph.track, graph.time, track, end).clip(min=0)
-    for i, node in enumerate(nodes.tolist()):
-        rest = _work(found, track[i : i + 1], graph.time[node : node + 1], end[i : i + 1], None)[1]
-        parts.append(
-            Route.concat([_back_from(found, node, start[i]), rest]).clipped(start[i], end[i])
-        )
-    gaps = Route.of(
-        start=end[:-1], end=start[1:], duration=start[1:] - end[:-1], track=track[1:], label=between
-    )
-    route = Route.concat([*parts, gaps.take(gaps.duration > 0)])
+    stretches = zip(track.tolist(), last_nodes(found, track, end).tolist(), start, end, strict=True)
+    parts = [up_to(found, *stretch) for stretch in stretches]
+    return in_order([*parts, filler(track[1:], end[:-1], start[1:], between)])
+
+
+def last_nodes(found: Dependencies, track: Ints, time: I64) -> I64:
+    return last_before(found.graph.track, found.graph.time, track, time).clip(min=0)
+
+
+def up_to(found: Dependencies, track: int, node: int, start: int, end: int) -> Route:
+    """The path to a node, and the track's work from there."""
+    rest = _work(found, np.array([track]), found.graph.time[[node]], np.array([end]), None)[1]
+    return Route.concat([back_from(found, [node], start), rest]).clipped(start, end)
+
+
+def filler(track: Ints, start: I64, end: I64, label: int) -> Route:
+    gaps = Route.of(start=start, end=end, duration=end - start, track=track, label=label)
+    return gaps.take(gaps.duration > 0)
+
+
+def in_order(parts: list[Route]) -> Route:
+    route = Route.concat(parts)
     return route.take(np.argsort(route.start, kind="stable"))
 
 
-def _back_from(found: Dependencies, node: int, not_before: int) -> Route:
+def back_from(found: Dependencies, nodes: list[int], not_before: int) -> Route:
     graph = found.graph
     last = int(np.searchsorted(graph.time, not_before))  # Nodes are in order of time.
-    path = loops.walk_back(graph.edges.source, graph.binding, node, last)[::-1]
-    return along(found, path, graph.edges.weight)
+    walks = [
+        loops.walk_back(graph.edges.source, graph.binding, n, last)[::-1].copy() for n in nodes
+    ]
+    path = np.concatenate([np.empty(0, np.int64), *walks])
+    # In a share, nothing leads to a meeting but the start of the trace. Other shares have that time.
+    is_elsewhere = (graph.edges.source[path] == 0) & (graph.edges.track[path] < 0)
+    return along(found, path[~is_elsewhere], graph.edges.weight)
 
 
 def along(found: Dependencies, path: I64, weight: I64, pace: Pace | None = None) -> Route:
@@ -118,6 +134,7 @@ def _merged(route: Route) -> Route:
     """Join the neighbours that only a node of the graph kept apart."""
     route = route.take(route.duration > 0)
     begins = run_starts(route.track, route.span, route.label, route.evidence, route.blocks)
+    begins |= route.start != np.roll(route.end, 1)
     if begins.all():
         return route
     duration = np.add.reduceat(route.duration, np.flatnonzero(begins))

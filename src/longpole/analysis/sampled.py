@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from longpole.analysis.route import Route
+from longpole.analysis.sums import Sums, counted
 from longpole.analysis.timeline import path_labels
 from longpole.model.columns import Bool, group_rows, pick, sum_by
+from longpole.model.events import Label
 from longpole.model.stacks import sampled_stacks
 from longpole.model.trace import Trace
 
@@ -50,18 +52,27 @@ def sampled_rows(trace: Trace, is_chosen: Bool) -> list[SampledRow]:
     return sorted(listed, key=lambda row: (-row.self_ns, -row.total_ns, row.name))
 
 
-def sampled_on_path(trace: Trace, route: Route) -> list[SampledOnPath]:
-    rows, _, period = sampled_stacks(trace)
-    samples = trace.instants.take(rows)
-    part = np.searchsorted(route.start, samples.time, "right") - 1
-    on_path = (pick(route.track, part) == samples.track) & (samples.time < pick(route.end, part))
-    function, during = samples.label[on_path], route.label[part[on_path]]
-    firsts, group = group_rows(function, during)
-    labels, times = path_labels(trace), sum_by(group, period[on_path], len(firsts))
-    found = (
-        SampledOnPath(labels[function[row]].name, labels[during[row]].name, count, time)
-        for row, count, time in zip(
-            firsts, np.bincount(group).tolist(), times.tolist(), strict=True
+@dataclass
+class PathSamples(Sums):
+    """By the function, and the label of the path's part that it fell in."""
+
+    samples: Counter[tuple[Label, Label]]
+    time: Counter[tuple[Label, Label]]
+
+    @classmethod
+    def of(cls, trace: Trace, route: Route) -> PathSamples:
+        rows, _, period = sampled_stacks(trace)
+        samples, labels = trace.instants.take(rows), path_labels(trace)
+        part = np.searchsorted(route.start, samples.time, "right") - 1
+        on_path = (pick(route.track, part) == samples.track) & (
+            samples.time < pick(route.end, part)
         )
-    )
-    return sorted(found, key=lambda row: -row.self_ns)
+        function, during = samples.label[on_path], route.label[part[on_path]]
+        firsts, group = group_rows(function, during)
+        keys = [(labels[function[row]], labels[during[row]]) for row in firsts]
+        time = sum_by(group, period[on_path], len(firsts))
+        return cls(counted(keys, np.bincount(group)), counted(keys, time))
+
+    def rows(self) -> list[SampledOnPath]:
+        order = sorted(self.samples, key=lambda key: (-self.time[key], key))
+        return [SampledOnPath(k[0].name, k[1].name, self.samples[k], self.time[k]) for k in order]

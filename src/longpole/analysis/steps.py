@@ -21,6 +21,7 @@ from longpole.model.columns import (
     run_starts,
 )
 from longpole.model.events import DETACHED, FRAGMENT, Kind
+from longpole.model.share import Share
 from longpole.model.trace import Trace
 from longpole.native import loops
 
@@ -44,17 +45,19 @@ def is_step_name(name: str) -> bool:
     return name.startswith("ProfilerStep") or bool(_ANY_STEP.fullmatch(name))
 
 
-def find_steps(trace: Trace, marker: str | None = None) -> Steps:
+def step_labels(trace: Trace, marker: str | None) -> Bool:
+    if isinstance(trace, Share):
+        return trace.labels_where(trace.step_labels.__contains__)
     if marker is not None:
-        chosen = matching(trace.labels, marker, Kind.MARKER)
-    else:
-        chosen = trace.labels_where(
-            lambda m: m.kind is Kind.MARKER and _PYTORCH_STEP.fullmatch(m.name)
-        )
-        if not chosen.any():
-            chosen = trace.labels_where(
-                lambda m: m.kind is Kind.MARKER and _ANY_STEP.fullmatch(m.name)
-            )
+        return matching(trace.labels, marker, Kind.MARKER)
+    chosen = trace.labels_where(lambda m: m.kind is Kind.MARKER and _PYTORCH_STEP.fullmatch(m.name))
+    if chosen.any():
+        return chosen
+    return trace.labels_where(lambda m: m.kind is Kind.MARKER and _ANY_STEP.fullmatch(m.name))
+
+
+def find_steps(trace: Trace, marker: str | None = None) -> Steps:
+    chosen = step_labels(trace, marker)
     spans = trace.spans
     rows = np.flatnonzero(chosen[spans.label])
     rows = rows[spans.flags[rows] & FRAGMENT == 0]
@@ -77,6 +80,14 @@ def find_steps(trace: Trace, marker: str | None = None) -> Steps:
 def select(trace: Trace, marker: str | None, step: Choice) -> I64:
     """All ranges with a marker's name, or just some steps, in each process that has them."""
     steps = find_steps(trace, marker)
+    edges = () if step is None else step if isinstance(step, tuple) else (step, step)
+    if not isinstance(trace, Share):
+        _check_choice(steps, marker, edges)
+    numbers = np.array(steps.numbers, np.int64)
+    return steps.spans[(edges[0] <= numbers) & (numbers <= edges[1])] if edges else steps.spans
+
+
+def _check_choice(steps: Steps, marker: str | None, edges: tuple[int, ...]) -> None:
     if not len(steps.spans):
         if marker is not None:
             raise Error(f"{marker!r} is an instant, not a range. Name a range instead.")
@@ -84,14 +95,10 @@ def select(trace: Trace, marker: str | None, step: Choice) -> I64:
             "the trace has no ranges named like ProfilerStep#3, step or iteration. "
             "Name the range that makes a step with --marker."
         )
-    if step is None:
-        return steps.spans
-    first, last = step if isinstance(step, tuple) else (step, step)
-    for number in first, last:
+    for number in edges:
         if number not in steps.numbers:
             choices = f"{min(steps.numbers)} to {max(steps.numbers)}"
             raise Error(f"there is no step {number}. Choose from {choices}.")
-    return steps.spans[[first <= number <= last for number in steps.numbers]]
 
 
 def launched_in(trace: Trace, ranges: I64, work: I64) -> I64:
@@ -118,12 +125,16 @@ def stretches(trace: Trace, ranges: I64) -> tuple[Ints, I64, I64]:
     place = launched_in(trace, ranges, work)
     members = np.concatenate([ranges, work[place >= 0]])
     start = spans.start[np.concatenate([ranges, ranges[place[place >= 0]]])]
+    start, last = unions(start, spans.end[members])
+    return spans.track[members[last]], start, spans.end[members[last]]
+
+
+def unions(start: I64, end: I64) -> tuple[I64, I64]:
+    """Where each run of overlapping intervals starts, and which of them ends it."""
     order = np.argsort(start, kind="stable")
-    members, start = members[order], start[order]
-    reach = np.maximum.accumulate(spans.end[members])
-    begins = np.concatenate([[True], start[1:] >= reach[:-1]])
-    last = members[best_of_each(np.cumsum(begins), spans.end[members])]
-    return spans.track[last], start[begins], spans.end[last]
+    start, end = start[order], end[order]
+    begins = start >= np.append(NULL, np.maximum.accumulate(end))[:-1]
+    return start[begins], order[best_of_each(np.cumsum(begins), end)]
 
 
 def inside(trace: Trace, ranges: I64, track: Ints, start: I64, end: I64) -> Bool:

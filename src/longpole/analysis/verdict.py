@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from longpole.analysis.names import shortened
 from longpole.analysis.path_rows import PathRow
 from longpole.analysis.route import Route
 from longpole.analysis.sampled import SampledOnPath
+from longpole.analysis.sums import Largest, Sums, counted
 from longpole.analysis.timeline import NO_WORK, Delay, is_waiting, path_labels
 from longpole.model import events
 from longpole.model.columns import sum_by
@@ -24,43 +27,106 @@ _DOMINANT = 0.2
 _MOST = 2 / 3
 
 
+@dataclass
+class _DeviceWork(Sums):
+    """Of the processes that the path visits, on the path or off it."""
+
+    launched: int
+    kernels_ns: int
+    first: Largest
+
+    @classmethod
+    def of(cls, trace: Trace, route: Route, start: int, end: int) -> _DeviceWork:
+        spans, visited = trace.spans, np.zeros(len(trace.processes), bool)
+        visited[trace.track_process[route.track]] = True
+        rows = np.flatnonzero((trace.track_is_device & visited[trace.track_process])[spans.track])
+        rows = rows[(spans.end[rows] > start) & (spans.start[rows] < end)]
+        kernels = rows[trace.label_kind[spans.label[rows]] == Kind.KERNEL]
+        lengths = spans.end[kernels].clip(max=end) - spans.start[kernels].clip(min=start)
+        first = int(spans.start[rows].min(initial=end))
+        return cls(
+            int(np.count_nonzero(spans.launch[rows] >= 0)),
+            int(lengths.sum(dtype=float)),
+            Largest((-first,), first),
+        )
+
+
+@dataclass
+class Facts(Sums):
+    """Times on the path leave out what nobody watched: pauses, and the time between chosen ranges."""
+
+    on_path: Counter[Label]
+    on_host: int
+    held_up: Counter[Label]
+    """By the wait that the path's work kept waiting."""
+    longest_gap: Largest
+    device: _DeviceWork
+    self_ns: Counter[Label]
+    """On the path or off it, and without waits. Only where those are recorded."""
+    unrecorded_waits: int
+
+    @classmethod
+    def of(cls, trace: Trace, route: Route, start: int, end: int) -> Facts:
+        labels, spans = path_labels(trace), trace.spans
+        unwatched = Delay.PAUSED.index(trace), Delay.OUTSIDE.index(trace)
+        route = route.take(~np.isin(route.label, unwatched))
+        blocks, has_waits = route.blocks >= 0, has_recorded_waits(trace).all()
+        own = np.zeros(len(trace.labels), np.int64)
+        if has_waits:
+            own = sum_by(spans.label, spans.self_ns, len(own)) * ~trace.labels_where(is_waiting)
+        return cls(
+            counted(labels, sum_by(route.label, route.duration, len(labels))),
+            int(route.duration[~trace.track_is_device[route.track]].sum()),
+            counted(labels, sum_by(route.blocks[blocks], route.duration[blocks], len(labels))),
+            _longest_gap(trace, route),
+            _DeviceWork.of(trace, route, start, end),
+            counted(labels, own),
+            int(not has_waits),
+        )
+
+
+def _longest_gap(trace: Trace, route: Route) -> Largest:
+    """Of untraced host time, with the name of the call that ends it."""
+    gaps, spans = np.flatnonzero(route.label == Delay.HOST.index(trace)), trace.spans
+    if not len(gaps):
+        return Largest()
+    gap = gaps[np.argmax(route.duration[gaps])]
+    following = spans.label[(spans.start == route.end[gap]) & (spans.track == route.track[gap])]
+    name = trace.labels[following[0]].name if len(following) else None
+    return Largest((int(route.duration[gap]), -int(route.start[gap])), name)
+
+
 def verdict(
-    trace: Trace,
-    route: Route,
+    facts: Facts,
     rows: list[PathRow],
     sampled: list[SampledOnPath],
     warnings: list[Notice],
+    window: tuple[int, int],
+    from_the_start: bool,
 ) -> str | None:
-    labels = path_labels(trace)
-    unwatched = np.isin(route.label, [Delay.PAUSED.index(trace), Delay.OUTSIDE.index(trace)])
-    route, rows = (
-        route.take(~unwatched),
-        [row for row in rows if row.path_ns and row.name not in NO_WORK],
-    )
-    if not rows or any(warning.code in UNDERMINING for warning in warnings):
+    top = next((row for row in rows if row.path_ns and row.name not in NO_WORK), None)
+    if top is None or any(warning.code in UNDERMINING for warning in warnings):
         return None
-    total = int(route.duration.sum())
+    total = facts.on_path.total()
     sentences = [
-        *_host_or_device(trace, route, total),
-        _largest(trace, route, rows[0], total),
-        *_sampled_in(rows[0], sampled),
-        *_contention(route, labels, total),
-        *(
-            ()
-            if rows[0].kind == str(Kind.GAP)
-            else _biggest_total_is_elsewhere(trace, route, total)
-        ),
+        *_host_or_device(facts, window, from_the_start),
+        _largest(facts, top, total),
+        *_sampled_in(top, sampled),
+        *_contention(facts, total),
     ]
+    if from_the_start and top.kind != str(Kind.GAP) and not facts.unrecorded_waits:
+        sentences += _biggest_total_is_elsewhere(facts, total)
     return " ".join(sentences)
 
 
-def _largest(trace: Trace, route: Route, top: PathRow, total: int) -> str:
+def _largest(facts: Facts, top: PathRow, total: int) -> str:
     name = shortened(top.name) + (f" in {shortened(top.caller)}" if top.caller else "")
     amount = f"{duration(top.path_ns)}, {share(top.path_ns, total)} of the path"
     if top.path_ns < _DOMINANT * total:
         return f"No one name dominates; the largest is {name}: {amount}."
-    if top.name == Delay.HOST.value[1]:
-        return f"The long pole is {name}: {amount}{_longest_gap(trace, route)}."
+    gap = facts.longest_gap
+    if top.name == Delay.HOST.value[1] and gap.value and gap.key[0] >= top.path_ns / 4:
+        amount += f" ({duration(gap.key[0])} of it in one stretch before {shortened(gap.value)})"
     return f"The long pole is {name}: {amount}."
 
 
@@ -70,64 +136,41 @@ def _sampled_in(top: PathRow, sampled: list[SampledOnPath]) -> Iterator[str]:
             yield f"Samples put about {duration(row.self_ns)} of that in {shortened(row.name)}."
 
 
-def _contention(route: Route, labels: list[Label], total: int) -> Iterator[str]:
-    behind = sum_by(route.blocks[route.blocks >= 0], route.duration[route.blocks >= 0], len(labels))
-    for label in np.flatnonzero(behind > _DOMINANT * total).tolist():
-        what = "the GIL" if labels[label].name == events.GIL_WAIT else "a lock"
-        yield f"For {share(behind[label], total)} of the path, one thread held {what} and another waited."
+def _contention(facts: Facts, total: int) -> Iterator[str]:
+    for wait, time in sorted(facts.held_up.items()):
+        if time > _DOMINANT * total:
+            what = "the GIL" if wait.name == events.GIL_WAIT else "a lock"
+            yield f"For {share(time, total)} of the path, one thread held {what} and another waited."
 
 
-def _longest_gap(trace: Trace, route: Route) -> str:
-    gaps = np.where(route.label == Delay.HOST.index(trace), route.duration, 0)
-    part = int(np.argmax(gaps))
-    if gaps[part] < gaps.sum() / 4 or part + 1 == len(route) or route.span[part + 1] < 0:
-        return ""
-    following = shortened(trace.labels[trace.spans.label[route.span[part + 1]]].name)
-    return f" ({duration(route.duration[part])} of it in one stretch before {following})"
-
-
-def _host_or_device(trace: Trace, route: Route, total: int) -> Iterator[str]:
-    spans, start, end = trace.spans, int(route.start[0]), int(route.end[-1])
-    concerned = trace.track_is_device & np.isin(
-        trace.track_process, trace.track_process[route.track]
-    )
-    work = spans.take(concerned[spans.track] & (spans.end > start) & (spans.start < end))
-    if not (work.launch >= 0).any():
+def _host_or_device(facts: Facts, window: tuple[int, int], from_the_start: bool) -> Iterator[str]:
+    if not facts.device.launched:
         return
-    kind = np.array([label.kind for label in path_labels(trace)])[route.label]
-    on_device = int(route.duration[(kind == Kind.KERNEL) | (kind == Kind.COPY)].sum())
-    on_host = int(route.duration[~trace.track_is_device[route.track]].sum())
-    device, host = share(on_device, total), share(on_host, total)
+    total = facts.on_path.total()
+    on_device = sum(t for x, t in facts.on_path.items() if x.kind in (Kind.KERNEL, Kind.COPY))
+    device, host = share(on_device, total), share(facts.on_host, total)
     if on_device > _MOST * total:
         yield f"The device sets the run time: its work is {device} of the path."
         return
-    if on_host <= _MOST * total:
+    if facts.on_host <= _MOST * total:
         yield f"Both sides matter: device work is {device} of the path, and the host's is {host}."
         return
-    set_up = int(work.start.min()) - start
-    if start == trace.start_ns and set_up > total / 2:
+    set_up, is_unbroken = facts.device.first.value - window[0], total == window[1] - window[0]
+    if from_the_start and is_unbroken and set_up > total / 2:
         yield f"Host set-up sets the run time: {share(set_up, total)} of it comes before any device work."
     else:
         yield f"The host sets the run time: its work is {host} of the path."
-    if total < end - start:
-        return
-    kernels = work.take(trace.label_kind[work.label] == Kind.KERNEL)
-    summed = (kernels.end.clip(max=end) - kernels.start.clip(min=start)).sum(dtype=float)
-    yield f"All kernels together take {duration(summed)}, {share(summed, total)} of the run."
+    if is_unbroken:
+        summed = facts.device.kernels_ns
+        yield f"All kernels together take {duration(summed)}, {share(summed, total)} of the run."
 
 
-def _biggest_total_is_elsewhere(trace: Trace, route: Route, total: int) -> Iterator[str]:
+def _biggest_total_is_elsewhere(facts: Facts, total: int) -> Iterator[str]:
     """What an ordinary profile would put first, if that is mostly off the path."""
-    has_waits = has_recorded_waits(trace).all()
-    if not has_waits or route.start[0] != trace.start_ns or not len(trace.spans):
-        return
-    own = sum_by(trace.spans.label, trace.spans.self_ns, len(trace.labels))
-    own[trace.labels_where(is_waiting)] = 0
-    biggest = int(np.argmax(own))
-    on_path = int(route.duration[route.label == biggest].sum())
-    if own[biggest] > total / 2 and on_path < own[biggest] / 4:
-        amount = f"only {duration(on_path)}" if on_path else "none"
-        yield (
-            f"The biggest total, {shortened(trace.labels[biggest].name)} with {duration(own[biggest])}, "
-            f"is not the long pole: {amount} of it is on the path."
-        )
+    for biggest, own in facts.self_ns.most_common(1):
+        if own > total / 2 and (on_path := facts.on_path[biggest]) < own / 4:
+            amount = f"only {duration(on_path)}" if on_path else "none"
+            yield (
+                f"The biggest total, {shortened(biggest.name)} with {duration(own)}, "
+                f"is not the long pole: {amount} of it is on the path."
+            )

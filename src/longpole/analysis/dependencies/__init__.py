@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -38,6 +39,8 @@ class Dependencies:
     """By label."""
     is_stream: Bool
     """By track."""
+    lateness: tuple[int, ...]
+    """Of a job's shares, the run ends in the one where this is largest."""
 
 
 _known: WeakKeyDictionary[Trace, Dependencies] = WeakKeyDictionary()
@@ -49,11 +52,13 @@ def dependencies(trace: Trace) -> Dependencies:
         source = trace.processes[0].source if trace.processes else "the trace"
         raise Error(f"{source} holds no events, so it has no path. Record again with tracing on.")
     if trace not in _known:
-        _known[trace] = _derive(trace)
+        _known[trace] = derive(trace, ranks.add)
     return _known[trace]
 
 
-def _derive(trace: Trace) -> Dependencies:
+def derive(
+    trace: Trace, add_ranks: Callable[[GraphBuilder, Runtime], None], run_end: int | None = None
+) -> Dependencies:
     timeline, graph, runtime = Timeline.of(trace), GraphBuilder(trace), Runtime(trace)
     streams = Streams(runtime)
     device = device_order.add(graph, streams)
@@ -61,9 +66,15 @@ def _derive(trace: Trace) -> Dependencies:
     threads.add(graph, launchers.add(graph))
     autograd.add(graph, runtime, timeline)
     gloo.add(graph, timeline)
-    ranks.add(graph, runtime)
-    end = lifetimes.add(graph, runtime)
+    add_ranks(graph, runtime)
+    end, lateness = lifetimes.add(graph, runtime, run_end)
     is_launch = np.array([label.kind is Kind.LAUNCH for label in path_labels(trace)])
     return Dependencies(
-        timeline, graph.build(end), warnings, trace.spans.label, is_launch, trace.track_is_device
+        timeline,
+        graph.build(end),
+        warnings,
+        trace.spans.label,
+        is_launch,
+        trace.track_is_device,
+        lateness,
     )

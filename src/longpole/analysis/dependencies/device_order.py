@@ -127,10 +127,12 @@ def _needs_by_timing(runtime: Runtime, expected: I64, latency: I64) -> Needs:
     late = np.flatnonzero(work.start > expected + np.maximum(2 * latency, _HAND_OVER_NS))
     other = runtime.last_to_end(runtime.trace.track_process[work.track[late]], work.start[late])
     late, other = late[other >= 0], other[other >= 0]
+    process = runtime.trace.track_process[work.track]
+    has_no_launch = ~np.isin(process[late], process[work.call >= 0])
     fits = (
         (work.track[other] != work.track[late])
         & (work.end[other] > expected[late])
-        & ((work.start[late] - work.end[other] <= _HAND_OVER_NS) | (work.call < 0).all())
+        & ((work.start[late] - work.end[other] <= _HAND_OVER_NS) | has_no_launch)
         & ((work.queued[other] <= work.queued[late]) | (work.call[late] < 0))
     )
     return Needs.of(who=late[fits], work=other[fits], evidence=Evidence.INFERRED)

@@ -18,6 +18,7 @@ from longpole.analysis.dependencies.rules import Role
 from longpole.analysis.dependencies.runtime import TOLERANCE_NS, Runtime, skew_notice
 from longpole.analysis.dependencies.streams import Needs, Streams
 from longpole.analysis.graph import Evidence, GraphBuilder
+from longpole.analysis.statistics import medians
 from longpole.analysis.timeline import Delay
 from longpole.model.columns import I64, NULL, Bool, join, max_by, pick, run_starts
 from longpole.model.events import AWAITS
@@ -121,8 +122,11 @@ class _HostWaits:
         freed = runtime.last_to_end(runtime.process_of(calls), end)
         is_deep = (pick(work.track, freed) == work.track[own]) & (own - freed >= _FULL_QUEUE)
         # In a queue that is merely long, work ends during launches too, but does not slow them.
-        usual = 0 if is_deep.all() else int(np.median((end - start)[~is_deep]))
-        stalled = np.flatnonzero(is_deep & (pick(work.end, freed, NULL) > start + 2 * usual))
+        process = runtime.process_of(calls)
+        usual = medians(process[~is_deep], (end - start)[~is_deep], len(self.trace.processes))
+        stalled = np.flatnonzero(
+            is_deep & (pick(work.end, freed, NULL) > start + 2 * usual[process].clip(min=0))
+        )
         needs = Needs.of(who=stalled, work=freed[stalled], evidence=Evidence.INFERRED)
         self._wait(calls, start, end, needs, DRAIN)
 

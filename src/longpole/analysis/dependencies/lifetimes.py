@@ -32,21 +32,21 @@ class _Lives:
     """Cut off while it waited."""
 
 
-def add(graph: GraphBuilder, runtime: Runtime) -> int:
-    """Return the node at which the run ends."""
+def add(graph: GraphBuilder, runtime: Runtime, run_end: int | None) -> tuple[int, tuple[int, ...]]:
+    """Return the node at which the run ends, and what chose the track that leads to it."""
     trace = graph.trace
     lives, parents = _lives(trace), parent_processes(trace)
     main = _main_threads(trace, lives)
     _add_starts(graph, lives, parents, main)
 
-    # In a recording, the run is the first process's. It waits for its descendants, or it does not.
-    is_descendant = (has_recorded_waits(trace) & (parents >= 0))[trace.track_process]
-    run_end = _end_of_run(trace, lives, is_descendant)
+    is_descendant = _is_descendant(trace)
+    run_end = _end_of_run(trace, lives) if run_end is None else run_end
     in_run = (lives.last != NULL) & (lives.last <= run_end)
     in_front = in_run & ~_is_in_background(runtime, lives, main)
     tracks = np.flatnonzero(in_front if in_front.any() else in_run)
     if not len(tracks):
-        return int(graph.add_nodes(trace.spans.track[0], run_end, _LAST)[0])
+        anywhere = np.append(trace.spans.track[:1], 0)[0]
+        return int(graph.add_nodes(anywhere, run_end, _LAST)[0]), ()
     end_time = lives.last[tracks].max()
     at_end = tracks[lives.last[tracks] == end_time]
     finisher = at_end[np.lexsort((lives.last_sign[at_end], ~lives.is_stuck[at_end]))[-1]]
@@ -57,7 +57,13 @@ def add(graph: GraphBuilder, runtime: Runtime) -> int:
     others = tracks[(tracks != finisher) & ~lives.is_cut_off[tracks] & ~is_descendant[tracks]]
     ends = graph.add_nodes(others, lives.last[others], _LAST)
     graph.link(ends, np.repeat(end, len(ends)), Evidence.RECORDED, Delay.HOST.index(trace))
-    return int(graph.add_nodes(finisher, run_end, _LAST, label=Delay.AFTER.index(trace))[0])
+    lateness = in_front.any(), end_time, ~lives.is_stuck[finisher], lives.last_sign[finisher]
+    last = graph.add_nodes(finisher, run_end, _LAST, label=Delay.AFTER.index(trace))
+    return int(last[0]), tuple(map(int, lateness))
+
+
+def end_of_run(trace: Trace) -> int:
+    return _end_of_run(trace, _lives(trace))
 
 
 def has_recorded_waits(trace: Trace) -> Bool:
@@ -72,8 +78,16 @@ def parent_processes(trace: Trace) -> I64:
     return np.array([-1 if parent == i else parent for i, parent in enumerate(parents)], np.int64)
 
 
-def _end_of_run(trace: Trace, lives: _Lives, is_descendant: Bool) -> int:
+def _is_descendant(trace: Trace) -> Bool:
+    """By track. A recording's run is its first process's, which waits for the others or does not."""
+    return np.asarray(has_recorded_waits(trace) & (parent_processes(trace) >= 0))[
+        trace.track_process
+    ]
+
+
+def _end_of_run(trace: Trace, lives: _Lives) -> int:
     """The trace's end, unless that is only a helper's which outlived the program."""
+    is_descendant = _is_descendant(trace)
     tops = set(trace.track_process[~is_descendant].tolist())
     program_end = max(
         (trace.processes[top].end or trace.end_ns for top in tops), default=trace.end_ns

@@ -1,6 +1,12 @@
-"""Messages and collectives that wait for other ranks."""
+"""Messages and collectives that wait for other ranks.
+
+Ranks meet. A meeting needs one rank's arrival, or that of every rank, and calls wait for meetings.
+So a collective of all takes an edge for each rank, and not one for each pair.
+"""
 
 from __future__ import annotations
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,39 +15,76 @@ from longpole.analysis.dependencies.runtime import Runtime
 from longpole.analysis.graph import GraphBuilder
 from longpole.analysis.ranks.waits import communication
 from longpole.analysis.timeline import Delay
-from longpole.model.columns import I64, locate, max_by, min_by, pick
+from longpole.model.columns import I64, U8, Table, locate, max_by, min_by, pick
+
+
+@dataclass(frozen=True, eq=False)
+class Arrivals(Table):
+    span: I64
+    time: I64
+    meeting: I64
+    evidence: U8
+
+
+@dataclass(frozen=True, eq=False)
+class Waits(Table):
+    """A call has a row for each meeting that it needs."""
+
+    span: I64
+    start: I64
+    end: I64
+    meeting: I64
+    met: I64
+    evidence: U8
 
 
 def add(graph: GraphBuilder, runtime: Runtime) -> None:
-    trace, found = graph.trace, communication(graph.trace)
-    spans, needs, label = trace.spans, found.needs, Delay.WAKE_UP.index(trace)
+    arrivals, waits = meetings(runtime)
+    _, once = np.unique(waits.meeting, return_index=True)
+    met = add_meetings(graph, waits.met[once])
+    add_arrivals(graph, runtime, arrivals, met[arrivals.meeting])
+    add_waits(graph, runtime, waits, met[waits.meeting])
+
+
+def meetings(runtime: Runtime) -> tuple[Arrivals, Waits]:
+    found = communication(runtime.trace)
+    needs, of_all = found.needs, found.needs.exchange >= 0
     calls, who = np.unique(needs.span, return_inverse=True)
     start, end = _times(runtime, calls)
-    resume = max_by(who, _times(runtime, needs.other)[0], len(calls)).clip(start, end)
-
-    def arrivals(rows: I64, by: I64) -> I64:
-        """Where clocks disagree, one may seem to come after what it led to."""
-        time = np.minimum(_times(runtime, rows)[0], by)
-        return graph.add_nodes(spans.track[rows], time, _order(runtime, rows, LAUNCH))
-
-    # One node that needs every rank, and that every rank needs, saves an edge for each pair.
-    of_all = needs.exchange >= 0
-    exchanges, once, meeting = np.unique(
-        needs.exchange[of_all], return_index=True, return_inverse=True
+    came = _times(runtime, needs.other)[0]
+    resume = max_by(who, came, len(calls)).clip(start, end)[who]
+    keys, once, meeting = np.unique(
+        np.where(of_all, needs.exchange, ~np.arange(len(needs))),
+        return_index=True,
+        return_inverse=True,
     )
-    last = needs.other[of_all][once]
-    met = np.minimum(_times(runtime, last)[0], min_by(meeting, resume[who[of_all]], len(last)))
-    joins = graph.add_nodes(spans.track[last], met, 0, is_chained=False)
-    attends = locate(exchanges, found.parts.exchange)
-    attends, arrival = attends[attends >= 0], found.arrival[attends >= 0]
-    evidence = needs.evidence[of_all][once][attends]
-    graph.link(arrivals(arrival, met[attends]), joins[attends], evidence, label)
+    # Where clocks disagree, an arrival may seem to come after what it led to.
+    met = np.minimum(came[once], min_by(meeting, resume, len(keys)))
+    attends = locate(keys, found.parts.exchange)
+    span = np.append(found.arrival[attends >= 0], needs.other[~of_all])
+    attends = np.append(attends[attends >= 0], meeting[~of_all])
+    time = np.minimum(_times(runtime, span)[0], met[attends])
+    return (
+        Arrivals(span, time, attends, needs.evidence[once][attends]),
+        Waits(needs.span, start[who], resume, meeting, met[meeting], needs.evidence),
+    )
 
-    sources = np.empty(len(needs), np.int64)
-    sources[of_all] = joins[meeting]
-    sources[~of_all] = arrivals(needs.other[~of_all], resume[who[~of_all]])
-    targets = graph.add_waits(spans.track[calls], start, resume, _order(runtime, calls, WAIT))
-    graph.link(sources, targets[who], needs.evidence, label)
+
+def add_meetings(graph: GraphBuilder, time: I64) -> I64:
+    return graph.add_nodes(-1, time, 0, is_chained=False)
+
+
+def add_arrivals(graph: GraphBuilder, runtime: Runtime, arrivals: Arrivals, met: I64) -> None:
+    track, order = runtime.spans.track[arrivals.span], _order(runtime, arrivals.span, LAUNCH)
+    nodes = graph.add_nodes(track, arrivals.time, order)
+    graph.link(nodes, met, arrivals.evidence, Delay.WAKE_UP.index(graph.trace))
+
+
+def add_waits(graph: GraphBuilder, runtime: Runtime, waits: Waits, met: I64) -> None:
+    calls, once, who = np.unique(waits.span, return_index=True, return_inverse=True)
+    track, order = runtime.spans.track[calls], _order(runtime, calls, WAIT)
+    nodes = graph.add_waits(track, waits.start[once], waits.end[once], order)
+    graph.link(met, nodes[who], waits.evidence, Delay.WAKE_UP.index(graph.trace))
 
 
 def _times(runtime: Runtime, rows: I64) -> tuple[I64, I64]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -70,7 +71,23 @@ class _Blame(Table):
     end: I64
 
 
-def rank_times(trace: Trace, timeline: Timeline) -> tuple[list[RankTime], Straggler | None]:
+@dataclass(frozen=True, eq=False)
+class Lateness(Table):
+    """When others waited for a track, and the thread that gives that track its work."""
+
+    track: I64
+    issuer: I64
+    start: I64
+    end: I64
+
+
+Doing = tuple[str, int, str | None]
+
+
+def rank_times(
+    trace: Trace, length: int, find_doing: Callable[[Lateness], Doing]
+) -> tuple[list[RankTime], Straggler | None]:
+    """The trace may be an outline. `length` is the run's."""
     found, spans, size = communication(trace), trace.spans, len(trace.processes)
     # Ranks wait in MPI_Init for the launcher, and not for anything that the program does.
     counts = ~trace.labels_where(lambda label: label.name.startswith("MPI_Init"))[spans.label]
@@ -107,23 +124,23 @@ def rank_times(trace: Trace, timeline: Timeline) -> tuple[list[RankTime], Stragg
     delays = np.bincount(np.unique(blame.other, return_inverse=True)[1], cost).astype(float)
     worst = max(rows, key=lambda process: rows[process].caused_wait_ns, default=-1)
     straggler = None
-    if len(rows) > 1 and _stands_out(trace, rows[worst], len(rows), delays):
-        row, doing = (
+    if len(rows) > 1 and _stands_out(trace, length, rows[worst], len(rows), delays):
+        row, did = (
             rows[worst],
-            _doing(trace, timeline, blame.take(culprit == worst)),
+            find_doing(_lateness(trace, blame.take(culprit == worst))),
         )
         straggler = Straggler(
-            row.name, row.rank, row.times_last, row.collectives, row.caused_wait_ns, *doing
+            row.name, row.rank, row.times_last, row.collectives, row.caused_wait_ns, *did
         )
     return sorted(rows.values(), key=lambda row: (row.rank is None, row.rank or 0)), straggler
 
 
 def in_words(late: Straggler) -> str:
     last = f"It came last to {late.times_last:,} of {late.collectives:,} collectives. "
-    doing = shortened(late.doing) + (f" in {shortened(late.caller)}" if late.caller else "")
+    did = shortened(late.doing) + (f" in {shortened(late.caller)}" if late.caller else "")
     return (
         f"The straggler is {late.name}. {last * bool(late.collectives)}The others waited "
-        f"{duration(late.caused_wait_ns)} for it in all, while it was mostly in {doing} "
+        f"{duration(late.caused_wait_ns)} for it in all, while it was mostly in {did} "
         f"({duration(late.doing_ns)})."
     )
 
@@ -174,26 +191,31 @@ def _times_last(trace: Trace, found: Communication) -> tuple[I64, I64]:
     return np.bincount(process, minlength=size), np.bincount(process[is_last], minlength=size)
 
 
-def _stands_out(trace: Trace, worst: RankTime, ranks: int, delays: F64) -> bool:
+def _stands_out(trace: Trace, length: int, worst: RankTime, ranks: int, delays: F64) -> bool:
     """It caused most of the waiting, or far more than if each delay had fallen to a random rank."""
     by_chance = delays.sum() / ranks + 3 * np.sqrt((delays**2).sum() * (ranks - 1)) / ranks
-    least = max(
-        _WORTH_NAMING * (trace.end_ns - trace.start_ns), worst.collectives * _uncertainty(trace)
-    )
+    least = max(_WORTH_NAMING * length, worst.collectives * _uncertainty(trace))
     caused = worst.caused_wait_ns
     return bool(caused >= min(_MOST * delays.sum(), by_chance) and caused / (ranks - 1) > least)
 
 
-def _doing(trace: Trace, timeline: Timeline, blame: _Blame) -> tuple[str, int, str | None]:
+def _lateness(trace: Trace, blame: _Blame) -> Lateness:
     spans = trace.spans
     # Several ranks may have waited at once, and that time counts once here.
     blame = blame.take(np.lexsort((blame.start, spans.track[blame.other])))
     track = spans.track[blame.other]
     end = loops.running_max(track, blame.end)
     start = np.where(run_starts(track), blame.start, np.maximum(blame.start, np.roll(end, 1)))
+    return Lateness.of(
+        track=track, issuer=_issuing_tracks(trace, blame.other), start=start, end=end
+    )
+
+
+def doing(trace: Trace, timeline: Timeline, late: Lateness) -> Doing:
+    """The name that took most of that time, how much, and its caller."""
+    spans, track, issuer = trace.spans, late.track, late.issuer
+    interval, piece, start, end = timeline.cut(track, late.start, late.end)
     # A device or a library's own thread is idle because of the thread that gives it work.
-    issuer = _issuing_tracks(trace, blame.other)
-    interval, piece, start, end = timeline.cut(track, start, end)
     is_idle = (timeline.span[piece] < 0) | trace.labels_where(_is_wait)[
         pick(spans.label, timeline.span[piece], 0)
     ]

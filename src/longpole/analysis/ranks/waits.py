@@ -18,6 +18,7 @@ from longpole.model import exchanges
 from longpole.model.columns import I64, NULL, U8, Bool, Table, best_of_each, locate, min_by, pick
 from longpole.model.events import MPI, UNFINISHED, Label
 from longpole.model.exchanges import Parts, Pattern
+from longpole.model.share import Share
 from longpole.model.trace import Trace
 from longpole.model.units import count
 from longpole.notices import Notice
@@ -62,7 +63,9 @@ _known: WeakKeyDictionary[Trace, Communication] = WeakKeyDictionary()
 
 
 def communication(trace: Trace) -> Communication:
-    """Worked out once for each trace."""
+    """Worked out once for each trace. A share has none: it is found on the job's outline."""
+    if isinstance(trace, Share):
+        return Communication(Parts.concat([]), np.empty(0, np.int64), Needs.concat([]), [])
     if trace not in _known:
         parts, uneven = exchanges.find(trace)
         is_doubted = _is_contradicted(trace, parts)

@@ -1,0 +1,66 @@
+"""Adding up a route by name, by kind, or by the operator or marker that the work was for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from longpole.analysis.operators import is_operator
+from longpole.analysis.path_rows import Grouping, PathRow, _inclusive
+from longpole.analysis.route import Route
+from longpole.analysis.sums import Sums, counted
+from longpole.analysis.timeline import path_labels
+from longpole.errors import Error
+from longpole.model import stacks
+from longpole.model.columns import group_rows, pick, sum_by
+from longpole.model.events import Kind, Label
+from longpole.model.trace import Trace
+
+
+@dataclass
+class Totals(Sums):
+    own: Counter[Label]
+    inclusive: Counter[Label] = field(default_factory=Counter)
+    for_callers: Counter[tuple[Label, Label]] = field(default_factory=Counter)
+
+    @classmethod
+    def of(cls, trace: Trace, route: Route, by: Grouping = "name") -> Totals:
+        labels, label = path_labels(trace), route.label
+        if by == "kind":
+            label = np.array([label.kind for label in labels])[label]
+            labels = [Label(kind, "", str(kind)) for kind in Kind]
+        elif by in ("operator", "marker"):
+            owners = stacks.nearest(trace, stacks.is_marker if by == "marker" else is_operator)
+            # What ran for no operator or marker keeps its own name.
+            owner = pick(owners, route.span)
+            label = np.where(owner >= 0, pick(trace.spans.label, owner), label)
+        elif by != "name":
+            raise Error(f"cannot group by {by!r}. Choose name, kind, operator or marker.")
+        own = counted(labels, sum_by(label, route.duration, len(labels)))
+        if by != "name" or not len(route):
+            return cls(own)
+        return cls(
+            own, counted(labels, _inclusive(trace, route, len(labels))), _callers(trace, route)
+        )
+
+    def rows(self) -> list[PathRow]:
+        # A caller that accounts for under half would be a misleading answer to "where is this?".
+        callers = {
+            label: caller.name
+            for (label, caller), time in sorted(self.for_callers.items(), reverse=True)
+            if 2 * time >= self.own[label]
+        }
+        times = self.own | self.inclusive
+        order = sorted(times, key=lambda x: (-self.own[x], -times[x], x.name, x))
+        return [PathRow(*x.described(), self.own[x], times[x], callers.get(x)) for x in order]
+
+
+def _callers(trace: Trace, route: Route) -> Counter[tuple[Label, Label]]:
+    named = stacks.nearest(trace, lambda label: is_operator(label) or stacks.is_marker(label))
+    caller = pick(trace.spans.label, pick(named, pick(stacks.above(trace), route.span)))
+    firsts, pair = group_rows(route.label, caller)
+    labels, time = path_labels(trace), sum_by(pair, route.duration, len(firsts))
+    pairs = zip(route.label[firsts].tolist(), caller[firsts].tolist(), strict=True)
+    return counted([(labels[a], labels[b]) for a, b in pairs], time * (caller[firsts] >= 0))
