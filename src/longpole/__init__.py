@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from longpole.analysis.slack import slack
     from longpole.analysis.summary import summary
     from longpole.analysis.whatif import whatif
+    from longpole.cluster.job import Job
     from longpole.export.conversion import convert
     from longpole.export.databases import query
     from longpole.export.sheets import tables
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Error",
+    "Job",
     "Machine",
     "Trace",
     "Writer",
@@ -53,6 +55,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Job": "cluster.job",
     "Trace": "model.trace",
     "diff": "analysis.diff",
     "report": "viewer.document",

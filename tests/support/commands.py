@@ -27,7 +27,7 @@ def cli(*arguments, env=None, **options):
 
 def cli_json(*arguments):
     done = cli(*arguments, "--json")
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return json.loads(done.stdout)
 
 

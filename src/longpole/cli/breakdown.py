@@ -28,12 +28,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="more kernels that are communication, beyond NCCL's and RCCL's",
     )
+    common.add_scheduler_argument(parser)
 
 
 def main(options: argparse.Namespace) -> int:
     from longpole.cli.screen import Screen
 
-    result = longpole.breakdown(common.load(options), marker=options.marker, comm=options.comm)
+    if options.scheduler:
+        with common.job(options) as job:
+            result = job.breakdown(
+                marker=options.marker, comm=options.comm, **common.trimming(options)
+            )
+    else:
+        result = longpole.breakdown(common.load(options), marker=options.marker, comm=options.comm)
     if options.json:
         common.print_json(result)
         return 0

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import dataclasses
 import json
 import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import longpole
 
 if TYPE_CHECKING:
+    from longpole.cluster.job import Job
     from longpole.formats.inputs import Inputs
     from longpole.model.kernel_names import Style
     from longpole.model.trace import Trace
@@ -77,6 +80,12 @@ def add_kernel_name_arguments(parser: argparse.ArgumentParser) -> None:
         ("--truncate-kernels", "their names without namespaces, templates and parameters"),
     ):
         parser.add_argument(flag, action="store_true", help=f"call kernels by {name}")
+
+
+def add_scheduler_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--scheduler", metavar="ADDRESS", help="read the files on this Dask cluster's workers"
+    )
 
 
 def add_definition_arguments(parser: argparse.ArgumentParser) -> None:
@@ -155,15 +164,25 @@ def window(options: argparse.Namespace) -> dict[str, Any]:
     return {name: edge for name, edge in edges.items() if edge is not None}
 
 
+def trimming(options: argparse.Namespace) -> dict[str, Any]:
+    return window(options) | {"inclusive": options.inclusive, "clip": options.clip}
+
+
 def load_whole(options: argparse.Namespace) -> Trace:
     return longpole.load(options.traces + options.input)
 
 
 def load(options: argparse.Namespace) -> Trace:
     trace = load_whole(options)
-    if edges := window(options):
-        return longpole.trim(trace, **edges, inclusive=options.inclusive, clip=options.clip)
-    return trace
+    return longpole.trim(trace, **trimming(options)) if window(options) else trace
+
+
+@contextlib.contextmanager
+def job(options: argparse.Namespace) -> Iterator[Job]:
+    from longpole.cluster.workers import connected
+
+    with connected(options.scheduler) as client:
+        yield longpole.Job(options.traces + options.input, client=client)
 
 
 def load_for_path(options: argparse.Namespace, sources: list[str] | None = None) -> Trace:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import longpole
 from longpole.cli import common
+from longpole.errors import Error
 
 if TYPE_CHECKING:
     from longpole.analysis.path import CriticalPath
@@ -25,21 +26,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--slack", action="store_true", help="list how much longer other work could take for free"
     )
     common.add_range_arguments(parser)
+    common.add_scheduler_argument(parser)
 
 
 def main(options: argparse.Namespace) -> int:
+    asked = common.window(options) | {
+        "marker": options.marker,
+        "step": options.step,
+        "by": options.by,
+    }
+    if not options.scheduler:
+        trace = common.load_whole(options)
+        path = longpole.critical_path(trace, **asked)
+        return _give(path, longpole.slack(trace) if options.slack else [], options)
+    if options.slack:
+        raise Error("--slack needs the whole trace in one process. Leave out --scheduler.")
+    with common.job(options) as job:
+        return _give(job.critical_path(**asked), [], options)
+
+
+def _give(path: CriticalPath, slack: list[SlackRow], options: argparse.Namespace) -> int:
     from longpole.cli.path_text import show_path
     from longpole.cli.screen import Screen
 
-    trace = common.load_whole(options)
-    path = longpole.critical_path(
-        trace,
-        **common.window(options),
-        marker=options.marker,
-        step=options.step,
-        by=options.by,
-    )
-    slack = longpole.slack(trace) if options.slack else []
     if options.json:
         more: dict[str, object] = {"segments": list(path.segments())} if options.segments else {}
         common.print_json(path, **more, **({"slack": slack} if options.slack else {}))

@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     common.add_range_arguments(parser)
     common.add_kernel_name_arguments(parser)
+    common.add_scheduler_argument(parser)
     outputs.add_format_argument(parser, outputs.SHEET_FORMATS, "-f", "--format")
     outputs.add_output_arguments(parser)
     amd = parser.add_argument_group(
@@ -52,14 +53,22 @@ def main(options: argparse.Namespace) -> int:
     from longpole.model.kernel_names import with_kernel_names
 
     outputs.check_json(options)
-    trace = with_kernel_names(common.load(options), common.kernel_names(options))
-    result = longpole.summary(trace, marker=options.marker, step=options.step)
-    if (
-        options.formats
-        or options.domain_summary
-        or options.summary_by_rank
-        or options.region_categories
-    ):
+    amd = (
+        options.formats,
+        options.domain_summary,
+        options.summary_by_rank,
+        options.region_categories,
+    )
+    chosen, names = {"marker": options.marker, "step": options.step}, common.kernel_names(options)
+    if options.scheduler:
+        if any(amd):
+            raise Error("AMD's tables need the whole trace in one process. Leave out --scheduler.")
+        with common.job(options) as job:
+            result = job.summary(**chosen, kernel_names=names, **common.trimming(options))
+    else:
+        trace = with_kernel_names(common.load(options), names)
+        result = longpole.summary(trace, **chosen)
+    if any(amd):
         _give_amd_tables(trace, result, options)
     elif options.json:
         common.print_json(result)

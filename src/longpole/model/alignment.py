@@ -6,13 +6,15 @@ come. That bounds the offset. Within the bounds, the ranks of such a collective 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from longpole.model import exchanges, nesting
 from longpole.model.columns import F64, I64, NULL, Bool, Ints, group_rows, max_by, min_by, pick
 from longpole.model.exchanges import Parts, Pattern
+from longpole.model.system import Correction
 from longpole.model.trace import HostClock, Trace
 from longpole.model.units import duration
 from longpole.notices import Notice
@@ -26,35 +28,25 @@ _SLACK_NS = 5_000
 _MOST_NAMED = 3
 
 
-@dataclass(frozen=True)
-class _Line:
-    """What to add to a host's time."""
-
-    offset: int
-    uncertainty: int
-    drift: float = 0
-    at: int = 0
-
-    def of(self, time: I64) -> I64:
-        return np.asarray(self.offset + ((time - self.at) * self.drift).astype(np.int64))
+class _Line(NamedTuple):
+    correction: Correction = Correction()
+    uncertainty: int = 0
 
 
 def align(trace: Trace, host: I64, names: list[str]) -> Trace:
-    """`host` numbers the clock of each process. The trace's arrays are changed in place."""
+    """`host` numbers the clock of each process."""
     parts = exchanges.find(trace)[0]
     part_host = host[trace.process_of(parts.posted)]
     reference = int(part_host.min(initial=len(names) - 1))
-    lines = {reference: _Line(0, 0)}
+    lines = {reference: _Line()}
     while found := _next_hosts(trace, parts, part_host, list(lines)):
         lines |= found
-        _shift(trace, host, found)
-    if any(line.drift for line in lines.values()):
-        trace = replace(trace, spans=nesting.nest(trace.spans, trace.track_is_device))
+        trace = corrected(trace, [found.get(index, _Line()).correction for index in host.tolist()])
+    for process, index in zip(trace.processes, host.tolist(), strict=True):
+        process.correction = lines.get(index, _Line()).correction
     clocks = [
-        HostClock(
-            names[index], names[reference], -line.offset, line.uncertainty, -line.drift * 1e6 or 0.0
-        )
-        for index, line in sorted(lines.items())
+        HostClock(names[index], names[reference], -by.offset, uncertainty, -by.drift * 1e6 or 0.0)
+        for index, (by, uncertainty) in sorted(lines.items())
         if index != reference
     ]
     notices = _notices(clocks, [name for index, name in enumerate(names) if index not in lines])
@@ -124,11 +116,9 @@ def _fit(kind: Ints, time: I64, value: I64) -> _Line | None:
     total = origin + round(offset)
     is_possible = (value[kind == _LOWER] <= 0).all() and (value[kind == _UPPER] >= 0).all()
     is_needless = is_possible and not drift and abs(total) <= uncertainty
-    return (
-        _Line(0, round(abs(total) + uncertainty))
-        if is_needless
-        else _Line(total, round(uncertainty), drift, at)
-    )
+    if is_needless:
+        return _Line(Correction(), round(abs(total) + uncertainty))
+    return _Line(Correction(total, float(drift), at), round(uncertainty))
 
 
 def _estimate(kind: Ints, value: F64) -> tuple[float, float] | None:
@@ -160,28 +150,46 @@ def _drift(kind: Ints, elapsed: F64, value: F64) -> float:
     return drift if 3 * doubt + 1000 < abs(drift) * apart and abs(drift) < _FASTEST_DRIFT else 0
 
 
-def _shift(trace: Trace, host: I64, lines: dict[int, _Line]) -> None:
-    spans, values = trace.spans, trace.counter_values
-    of_track = host[trace.track_process]
-    of_series = host[[series.process for series in trace.series]]
+def corrected(trace: Trace, corrections: list[Correction]) -> Trace:
+    """There is one for each process."""
+    if not any(by.offset or by.drift for by in corrections):
+        return trace
     offset, drift, at = (
-        np.array([getattr(lines.get(i, _Line(0, 0)), name) for i in range(host.max() + 1)])
-        for name in ("offset", "drift", "at")
+        np.array([getattr(by, n) for by in corrections]) for n in ("offset", "drift", "at")
     )
-    for time, owner in (
-        (spans.start, of_track[spans.track]),
-        (spans.end, of_track[spans.track]),
-        (trace.instants.time, of_track[trace.instants.track]),
-        (trace.samples.time, of_series[trace.samples.series]),
-        (values.time, of_track[spans.track[values.event]]),
-    ):
-        time += (time != NULL) * (
-            offset[owner] + ((time - at[owner]) * drift[owner]).astype(np.int64)
-        )
-    for process, index in zip(trace.processes, host.tolist(), strict=True):
-        if index in lines and process.start is not None and process.end is not None:
-            ends = np.array([process.start, process.end])
-            process.start, process.end = (ends + lines[index].of(ends)).tolist()
+
+    def moved(time: I64, owner: Ints | int) -> I64:
+        later: I64 = time + offset[owner]
+        if drift.any():
+            later += ((time - at[owner]) * drift[owner]).astype(np.int64)
+        return later
+
+    def lifetime(index: int, time: int | None) -> int | None:
+        return None if time is None else int(moved(np.array([time]), index)[0])
+
+    spans, instants, samples, values = (
+        trace.spans,
+        trace.instants,
+        trace.samples,
+        trace.counter_values,
+    )
+    owner = trace.track_process[spans.track]
+    spans = replace(spans, start=moved(spans.start, owner), end=moved(spans.end, owner))
+    of_series = np.array([series.process for series in trace.series], np.int64)
+    return replace(
+        trace,
+        processes=[
+            replace(process, start=lifetime(index, process.start), end=lifetime(index, process.end))
+            for index, process in enumerate(trace.processes)
+        ],
+        spans=nesting.nest(spans, trace.track_is_device) if drift.any() else spans,
+        instants=replace(instants, time=moved(instants.time, trace.track_process[instants.track])),
+        samples=replace(samples, time=moved(samples.time, of_series[samples.series])),
+        counter_values=replace(
+            values,
+            time=np.where(values.time == NULL, NULL, moved(values.time, owner[values.event])),
+        ),
+    )
 
 
 def _notices(clocks: list[HostClock], unaligned: list[str]) -> list[Notice]:

@@ -71,6 +71,14 @@ class Pattern(enum.IntEnum):
         return self >= Pattern.ALL_TO_ALL
 
 
+ARGUMENTS = {NUMBER, "operation", "group", "group_size", *map(str, Pattern)}
+"""All that matching looks at."""
+
+
+def communicates(label: Label) -> bool:
+    return label.category == MPI or bool(_pattern_by_name(label))
+
+
 def describe(
     comm: str, rank: int, of: int, peer: int, tag: int, size: int, done: int | None
 ) -> str:
@@ -115,10 +123,7 @@ def find(trace: Trace) -> tuple[Parts, list[str]]:
 def _jobs(trace: Trace) -> I64:
     """By process. Where a script launches one job after another, each rank is there again."""
     seen: Counter[object] = Counter()
-    communicates = trace.labels_where(
-        lambda label: label.category == MPI or _pattern_by_name(label)
-    )
-    active = np.unique(trace.process_of(np.flatnonzero(communicates[trace.spans.label])))
+    active = np.unique(trace.process_of(trace.spans_where(communicates)))
     first = min_by(trace.track_process[trace.spans.track], trace.spans.start, len(trace.processes))
     job = np.zeros(len(trace.processes), np.int64)
     for index in active[np.argsort(first[active], kind="stable")].tolist():

@@ -117,6 +117,15 @@ class Ending(enum.Enum):
     """Killed, crashed, or still running when the recording was read."""
 
 
+@dataclass(frozen=True)
+class Correction:
+    """What to add to a time: an offset at one moment, and how that grows from there."""
+
+    offset: int = 0
+    drift: float = 0
+    at: int = 0
+
+
 @dataclass
 class Process:
     pid: int
@@ -137,6 +146,8 @@ class Process:
     clock: Clock = Clock.UNKNOWN
     wall_offset: int | None = None
     """What to add to its times to get nanoseconds since 1970, where known."""
+    correction: Correction = Correction()
+    """What was added to its times, to align its host with the others."""
     overhead_ns: int = 0
     """An estimate of the time that recording it added, over all of its threads."""
     throttled: dict[Label, str] = field(default_factory=dict)

@@ -48,12 +48,16 @@ _known: WeakKeyDictionary[Trace, Dependencies] = WeakKeyDictionary()
 
 def dependencies(trace: Trace) -> Dependencies:
     """Worked out once for each trace."""
-    if not len(trace.spans) + len(trace.instants):
-        source = trace.processes[0].source if trace.processes else "the trace"
-        raise Error(f"{source} holds no events, so it has no path. Record again with tracing on.")
+    require_events(trace)
     if trace not in _known:
         _known[trace] = derive(trace, ranks.add)
     return _known[trace]
+
+
+def require_events(trace: Trace) -> None:
+    if not len(trace.spans) + len(trace.instants):
+        source = trace.processes[0].source if trace.processes else "the trace"
+        raise Error(f"{source} holds no events, so it has no path. Record again with tracing on.")
 
 
 def derive(

@@ -1,0 +1,150 @@
+"""A job reduced to where its processes meet, and where each track starts and ends.
+
+An outline is a trace. So the code that aligns clocks, matches messages and blames ranks runs on it
+unchanged, and finds what it would find in the whole.
+"""
+
+from __future__ import annotations
+
+import fnmatch
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from longpole.analysis.steps import is_step_name
+from longpole.model import events, exchanges
+from longpole.model.builder import Builder
+from longpole.model.columns import I64, Bool, Ints, best_of_each, run_starts
+from longpole.model.events import Args, Instants, Kind, Label, Spans
+from longpole.model.system import Correction, Process, Track
+from longpole.model.trace import Trace
+from longpole.native import loops
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """Of one share. Its rows refer to its own lists."""
+
+    processes: list[Process]
+    tracks: list[Track]
+    labels: list[Label]
+    texts: list[str]
+    spans: Spans
+    instants: Instants
+    args: Args
+
+    @classmethod
+    def of(cls, trace: Trace, markers: Sequence[str]) -> Outline:
+        """It also keeps the steps, and the markers with these names."""
+        part = trace.keep(
+            kept_spans(trace, markers), _kept_instants(trace, markers), np.arange(len(trace.tracks))
+        )
+        spans, instants = part.spans, part.instants
+        args = part.span_args.take(
+            part.texts_where(part.span_args.name, exchanges.ARGUMENTS.__contains__)
+        )
+        labels, texts = np.union1d(spans.label, instants.label), np.union1d(args.name, args.value)
+        return cls(
+            [_without_bulk(process) for process in trace.processes],
+            trace.tracks,
+            [trace.labels[label] for label in labels.tolist()],
+            [trace.texts[text] if text >= 0 else "" for text in texts.tolist()],
+            replace(spans, label=np.searchsorted(labels, spans.label).astype(np.int32)),
+            replace(instants, label=np.searchsorted(labels, instants.label).astype(np.int32)),
+            Args.of(
+                event=args.event,
+                position=args.position,
+                type=-1,
+                name=np.searchsorted(texts, args.name),
+                value=np.searchsorted(texts, args.value),
+            ),
+        )
+
+    def add_to(self, builder: Builder) -> None:
+        """Its processes, tracks and spans keep their order there."""
+        process = [builder.add_process(replace(process)) for process in self.processes]
+        track = np.array(
+            [_add_track(builder, process[t.process], t) for t in self.tracks], np.int32
+        )
+        label = np.array([builder.label(*label) for label in self.labels], np.int32)
+        text = np.array([builder.text(text) for text in self.texts], np.int32)
+        spans, instants, args = self.spans, self.instants, self.args
+        rows = builder.add_spans(
+            track=track[spans.track],
+            label=label[spans.label],
+            **{name: getattr(spans, name) for name in ("start", "end", "flags", "correlation")},
+        )
+        builder.add_instants(
+            time=instants.time, track=track[instants.track], label=label[instants.label]
+        )
+        event = rows[args.event].astype(np.int32)
+        builder.add_details(
+            replace(args, event=event, name=text[args.name], value=text[args.value])
+        )
+
+
+def kept_spans(trace: Trace, markers: Sequence[str]) -> I64:
+    spans = trace.spans
+    meeting = trace.spans_where(exchanges.communicates)
+    # On a stream, work waits for the earlier work that overlaps it, and so starts later than it says.
+    work = np.flatnonzero(trace.track_is_device[spans.track])
+    reaches = work[
+        run_starts(spans.track[work], loops.running_max(spans.track[work], spans.end[work]))
+    ]
+    queued = meeting[trace.track_is_device[spans.track[meeting]]]
+    ahead = reaches[(np.searchsorted(reaches, queued) - 1).clip(min=0)]
+    is_kept = _is_wanted(trace, markers)[spans.label]
+    is_kept[meeting] = is_kept[ahead[spans.end[ahead] > spans.start[queued]]] = True
+    is_kept[spans.launch[queued[spans.launch[queued] >= 0]]] = True
+    is_kept[_extremes(spans.track, spans.flags & events.DETACHED != 0, spans.start, spans.end)] = (
+        True
+    )
+    return np.flatnonzero(is_kept)
+
+
+def _kept_instants(trace: Trace, markers: Sequence[str]) -> I64:
+    instants = trace.instants
+    is_sample = trace.labels_where(lambda label: label.category == events.SAMPLED)[instants.label]
+    is_kept = _is_wanted(trace, markers)[instants.label]
+    is_kept[_extremes(instants.track, is_sample, instants.time, instants.time)] = True
+    return np.flatnonzero(is_kept)
+
+
+def _is_wanted(trace: Trace, markers: Sequence[str]) -> Bool:
+    return trace.labels_where(
+        lambda label: (
+            label.kind is Kind.MARKER
+            and (is_step_name(label.name) or any(is_named(label.name, name) for name in markers))
+        )
+    )
+
+
+def is_named(text: str, name: str) -> bool:
+    """Exactly or as a glob. Only the whole job shows which of the two is meant."""
+    return text == name or fnmatch.fnmatchcase(text, name)
+
+
+def _extremes(track: Ints, is_apart: Bool, start: I64, end: I64) -> I64:
+    """On each track, the first and the last, among those that are set apart and among the rest."""
+    group = 2 * track + is_apart
+    return np.append(best_of_each(group, -start), best_of_each(group, end))
+
+
+def _without_bulk(process: Process) -> Process:
+    return replace(
+        process,
+        correction=Correction(),
+        extdata={},
+        throttled={},
+        agents={},
+        code_objects={},
+        symbols={},
+        counters={},
+    )
+
+
+def _add_track(builder: Builder, process: int, track: Track) -> int:
+    if track.agent is None:
+        return builder.thread(process, track.tid or 0)
+    return builder.stream(process, track.agent, track.stream, track.queue)

@@ -1,0 +1,81 @@
+"""Running a function for each share, on Dask's workers or one after another."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.metadata
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from longpole import progress
+from longpole.errors import Error, optional_module
+
+R = TypeVar("R")
+_CONNECT_SECONDS = 10
+
+
+@contextlib.contextmanager
+def connected(address: str) -> Iterator[Any]:
+    distributed = optional_module("distributed", "dask")
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # Its errors reach us anyway.
+    try:
+        # A client that is given a malformed address hangs when it is closed.
+        distributed.comm.get_address_host_port(address)
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise Error(
+            f"no Dask scheduler answers at {address}: {error}. "
+            "Give the address that `dask scheduler` printed, such as tcp://node1:8786."
+        ) from None
+    with client:
+        yield client
+
+
+class Workers:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        if client is not None:
+            self._check_versions()
+
+    def map(
+        self, title: str, function: Callable[..., R], tasks: Sequence[tuple[Any, ...]]
+    ) -> Iterator[R]:
+        """The results in order. Take each in before the next, and only one is in memory here."""
+        with progress.stage(title, len(tasks)) as stage:
+            here = (function(*task) for task in tasks)
+            for result in here if self._client is None else self._on_dask(function, tasks):
+                stage.done += 1
+                yield result
+
+    def _on_dask(self, function: Callable[..., R], tasks: Sequence[tuple[Any, ...]]) -> Iterator[R]:
+        from distributed import CancelledError, KilledWorker
+
+        # Wrapped, as Dask would search lists and tuples among the arguments for tasks of its own.
+        futures = [self._client.submit(_Task(function, task).run, pure=False) for task in tasks][
+            ::-1
+        ]
+        try:
+            while futures:
+                yield futures.pop().result()
+        except KilledWorker:
+            raise Error(
+                "one share killed several Dask workers in turn, probably by its size. "
+                "Give them more memory, or fewer threads each."
+            ) from None
+        except (CancelledError, OSError) as error:
+            raise Error(f"the Dask cluster went away ({error!r}). Start it again.") from None
+
+    def _check_versions(self) -> None:
+        ours, version = importlib.metadata.version("longpole"), importlib.metadata.version
+        for worker, theirs in self._client.run(version, "longpole", on_error="return").items():
+            if theirs != ours:
+                raise Error(f"the Dask worker {worker} lacks longpole {ours}. Install that there.")
+
+
+class _Task:
+    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self._function, self._arguments = function, arguments
+
+    def run(self) -> Any:
+        return self._function(*self._arguments)

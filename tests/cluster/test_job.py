@@ -1,0 +1,203 @@
+"""A job that is opened a share at a time gives the answers of the whole trace."""
+
+import contextlib
+import os
+import random
+import signal
+import sqlite3
+import subprocess
+import threading
+import time
+
+import pytest
+
+import longpole
+from support.commands import LONGPOLE, cli_json, compiled, refusal, tool
+from support.traces import Kineto, codes
+
+WALL = 1_700_000_000 * 10**9
+
+
+def random_job(folder, seed, ranks=3, steps=14):
+    """Ranks on hosts with clocks of their own, which wait for each other on the GPU or on the host."""
+    draw, runs, now = random.Random(seed), [Kineto("cuda") for _ in range(ranks)], 0
+    skews = [(draw.choice([0, 700, -3000]), draw.choice([0, 2e-4])) for _ in runs]
+    on_gpu = draw.random() < 0.6
+    for step in range(steps):
+        loads, works = ([draw.randrange(1000, 9000) for _ in runs] for _ in range(2))
+        met = now + max(map(sum, zip(loads, works, strict=True))) + 500
+        for rank, (run, (offset, drift)) in enumerate(zip(runs, skews, strict=True)):
+            start, loaded = now, now + loads[rank]
+            times = start, loaded, loaded + works[rank], met
+            start, loaded, came, left = (round(t + offset + t * drift) for t in times)
+            run.marker(f"ProfilerStep#{step}", start, left + 10)
+            run.op("load", start + 1, loaded - 30)
+            if on_gpu:
+                run.launch(f"gemm{step % 3}", loaded - 20, loaded, came + draw.choice([0, 1]))
+                run.launch("ncclDevKernel_AllReduce", loaded - 10, came, left)
+                run.call("DeviceSynchronize", loaded, left + 5)
+            else:
+                run.op(f"gemm{step % 3}", loaded, came - draw.choice([0, 300]))
+                run.op("MPI_Allreduce", came, left)
+        now = met + 20
+    runs[1].marker("checkpoint", now // 2, now // 2 + 1, tid=101)
+    for rank, run in enumerate(runs):
+        info = {"rank": rank, "world_size": ranks}
+        run.write(
+            folder,
+            f"{rank}.json",
+            distributedInfo=info,
+            baseTimeNanoseconds=WALL,
+            host_name=f"n{rank}",
+        )
+    return folder
+
+
+def assert_same(found, expected):
+    def fields(result):
+        return {k: v for k, v in vars(result).items() if k not in ("warnings", "_segments")}
+
+    assert fields(found) == fields(expected)
+    assert codes(found) == codes(expected)
+    if hasattr(expected, "segments"):
+        assert list(found.segments()) == list(expected.segments())
+
+
+def assert_all_same(source, client=None):
+    job, trace = longpole.Job(source, client=client), longpole.load(source)
+    for name in "summary", "breakdown", "critical_path":
+        assert_same(getattr(job, name)(), getattr(longpole, name)(trace))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_jobs(tmp_path, seed):
+    assert_all_same(random_job(tmp_path, seed))
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_windows_steps_and_groupings(tmp_path, seed):
+    job, trace = longpole.Job(random_job(tmp_path, seed)), longpole.load(tmp_path)
+    windows = {"start": "20%", "end": "150ms"}, {"start_marker": "checkpoint"}
+    for options in *windows, {"step": (3, 5), "by": "operator"}, {"marker": "ProfilerStep#1*"}:
+        assert_same(job.critical_path(**options), longpole.critical_path(trace, **options))
+    for options in windows[0], windows[1] | {"clip": True}:
+        assert_same(job.summary(**options), longpole.summary(longpole.trim(trace, **options)))
+        assert_same(job.breakdown(**options), longpole.breakdown(longpole.trim(trace, **options)))
+    assert_same(job.summary(marker="checkpoint"), longpole.summary(trace, marker="checkpoint"))
+    with pytest.raises(longpole.Error, match="there is no step 99"):
+        job.summary(step=99)
+
+
+def test_more_communication_kernels(tmp_path):
+    job = longpole.Job(random_job(tmp_path, 1))
+    assert_same(
+        job.breakdown(comm=["gemm[01]"]),
+        longpole.breakdown(longpole.load(tmp_path), comm=["gemm[01]"]),
+    )
+    with pytest.raises(longpole.Error, match="no kernel"):
+        job.breakdown(comm="absent")
+
+
+@pytest.mark.parametrize(
+    "name", ["kineto/two_ranks", "nsys", "rocprofv3-csv/sys_trace", "rocpd/mi300x_gemm*"]
+)
+def test_real_traces(traces, name):
+    assert_all_same(traces / name)
+
+
+def test_a_run_that_is_there_twice_counts_once(tmp_path):
+    random_job(tmp_path, 2).joinpath("copy.json").write_text((tmp_path / "1.json").read_text())
+    assert_all_same(tmp_path)
+
+
+RING = """
+#include <mpi.h>
+#include <unistd.h>
+int main(int argc, char **argv) {
+    int rank, x = 0, y;
+    MPI_Request request;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    for (int step = 0; step < 9; step++) {
+        MPI_Irecv(&y, 1, MPI_INT, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &request);
+        usleep(rank == step % 3 ? 20000 : 1000);
+        MPI_Ssend(&x, 1, MPI_INT, (rank + 1) % 3, 0, MPI_COMM_WORLD);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        step % 2 ? MPI_Barrier(MPI_COMM_WORLD) : MPI_Bcast(&x, 1, MPI_INT, 1, MPI_COMM_WORLD);
+    }
+    return MPI_Finalize();
+}
+"""
+
+
+def test_real_ranks_on_one_host_and_as_if_on_three(tmp_path):
+    program, output = compiled(tmp_path, RING, compiler="mpicc.mpich"), tmp_path / "ring.rpdb"
+    command = tool("mpiexec.mpich"), "-n", "3", *LONGPOLE, "run", "-o", output, "--", program
+    subprocess.run(command, check=True, capture_output=True, timeout=120)
+    assert_all_same(output)
+    for number, path in enumerate(output.rglob("*.db")):
+        with contextlib.closing(sqlite3.connect(path)) as database, database:
+            (table,) = database.execute(
+                "SELECT name FROM sqlite_master WHERE name LIKE 'rocpd_info_node_%' AND type = 'table'"
+            ).fetchone()
+            database.execute(
+                f'UPDATE "{table}" SET hostname = ?1, machine_id = ?1', [f"node{number}"]
+            )
+    assert_all_same(output)
+    assert {name.split(":")[0] for name in longpole.Job(output).critical_path().tracks} == {
+        "rank 0",
+        "rank 1",
+        "rank 2",
+    }
+
+
+@pytest.fixture(scope="module")
+def client():
+    from distributed import Client
+
+    with Client(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        set_as_default=False,
+    ) as client:
+        yield client
+
+
+def test_the_commands_on_dask(tmp_path, client):
+    random_job(tmp_path, 3)
+    for command in ["summary", "--step", "2"], ["breakdown"], ["path", "--segments"]:
+        assert cli_json(*command, tmp_path, "--scheduler", client.scheduler.address) == cli_json(
+            *command, tmp_path
+        )
+    (tmp_path / "1.json").write_text('{"traceEvents": 7}')
+    assert "1.json" in refusal(
+        "path", *tmp_path.glob("*.json"), "--scheduler", client.scheduler.address
+    )
+
+
+def test_a_worker_that_is_killed_midway_changes_nothing(tmp_path, client):
+    random_job(tmp_path, 4, ranks=24)
+    (address, pid), *_ = client.run(os.getpid).items()
+    killed = []
+
+    def kill_while_it_works():
+        while not client.processing([address])[address]:
+            time.sleep(0.001)
+        os.kill(pid, signal.SIGKILL)
+        killed.append(pid)
+
+    job = longpole.Job(tmp_path, client=client)
+    threading.Thread(target=kill_while_it_works, daemon=True).start()
+    found = job.critical_path()
+    assert killed
+    assert_same(found, longpole.critical_path(longpole.load(tmp_path)))
+    assert pid not in client.run(os.getpid).values()
+
+
+def test_what_cannot_run_there_is_refused(tmp_path):
+    random_job(tmp_path, 0)
+    assert "--slack" in refusal("path", tmp_path, "--slack", "--scheduler", "127.0.0.1:1")
+    assert "AMD's tables" in refusal("summary", tmp_path, "-f", "md", "--scheduler", "127.0.0.1:1")
+    assert "no Dask scheduler answers" in refusal("path", tmp_path, "--scheduler", "nonsense://x")
