@@ -6,7 +6,7 @@ NATIVE := CMakeLists.txt $(shell find native -type f)
 C_FILES := $(filter %.c %.h,$(NATIVE))
 BIOME := npx --yes @biomejs/biome@2.6.11
 
-.PHONY: demo test test-cpython lint format bench fuzz clean
+.PHONY: demo test test-cpython test-kills lint format bench fuzz clean
 
 demo: $(VENV)/installed
 	$(BIN)/longpole run --force -o demo.rpdb -- $(BIN)/python examples/pipeline.py
@@ -17,6 +17,9 @@ test: $(VENV)/with-test
 
 test-cpython: $(VENV)/installed
 	$(BIN)/python tests/cpython_suites.py $(PYTHON)
+
+test-kills: $(VENV)/with-test
+	$(BIN)/python tests/kills.py 200
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .

@@ -261,3 +261,53 @@ def test_a_robust_mutex_past_recovery_and_a_jump_out_of_a_read(tmp_path):
     trace = record_command(tmp_path, compiled(tmp_path, source, "-std=gnu2x", "-fPIC")).trace
     wait, job = spans_of(trace, "read wait", "job")
     assert wait.end <= job.start
+
+
+def test_a_stack_100_000_deep(tmp_path):
+    source = """
+        #include <pthread.h>
+        int down(int depth) { return depth > 1 ? down(depth - 1) + 1 : 1; }
+        void *start(void *unused) { down(100000); return unused; }
+        int main(void) {
+            pthread_t thread;
+            pthread_attr_t large;
+            pthread_attr_init(&large);
+            pthread_attr_setstacksize(&large, 1 << 26);
+            return pthread_create(&thread, &large, start, 0) || pthread_join(thread, 0);
+        }
+    """
+    program = compiled(tmp_path, source, "-finstrument-functions")
+    trace = record_command(tmp_path, program, flags=["--exact"]).trace
+    rows = trace.spans_where(lambda label: label.name == "down")
+    assert (len(rows), (trace.spans.parent[rows] == rows - 1).all()) == (100_000, True)
+    (row,) = (row for row in longpole.summary(trace).rows if row.name == "down")
+    assert row.self_ns == row.max_ns
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        'execl(path, "name", "one", (char *)0)',
+        'execlp(path, "name", "one", (char *)0)',
+        'execle(path, "name", "one", (char *)0, environ)',
+        "execvpe(path, arguments, environ)",
+        "fexecve(open(path, O_RDONLY), arguments, environ)",
+    ],
+)
+def test_each_exec_says_that_its_program_was_not_recorded(tmp_path, call):
+    source = f"""
+        #define _GNU_SOURCE
+        #include <fcntl.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        int main(void) {{
+            char *path = "/usr/bin/printenv", *arguments[] = {{"name", "one", 0}};
+            unsetenv("LD_PRELOAD");
+            return {call};
+        }}
+    """
+    recorded = record_command(tmp_path, compiled(tmp_path, source), env={"one": "arrived"})
+    assert recorded.stdout == "arrived\n"
+    assert codes(longpole.summary(recorded.trace)) & {"not_recorded", "incomplete"} == {
+        "not_recorded"
+    }

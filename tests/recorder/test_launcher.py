@@ -1,17 +1,23 @@
 """The program's streams, signals and status are its own, and what it recorded is never lost."""
 
+import json
 import os
+import pty
 import shlex
+import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
+import kills
 import pytest
 
 import longpole
+from longpole.native import built_file
 from support.commands import LONGPOLE, cli, record, record_command, refusal, script
 from support.traces import calls, codes, spans_of, tiled_path
 
@@ -103,6 +109,11 @@ def test_a_kill_from_outside_leaves_an_unbroken_run_of_ranges(tmp_path):
     assert {"incomplete", "killed"} <= codes(summary)
     with closing(sqlite3.connect(next(tmp_path.glob("out.rpdb/*.db")))) as db:
         assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+@pytest.mark.parametrize("seed", range(2 * len(kills.WAYS)))
+def test_every_closed_range_survives_a_kill_at_a_random_moment(tmp_path, seed):
+    assert kills.kill_and_check(tmp_path, seed) > 0
 
 
 def test_the_logs_open_when_the_launcher_was_killed(tmp_path):
@@ -211,7 +222,7 @@ def test_a_deleted_output_folder_is_reported(tmp_path):
     assert "was deleted while the program ran" in done.stderr
 
 
-def test_secrets_reach_no_file(tmp_path):
+def test_secret_variables_are_not_stored(tmp_path):
     secrets = {
         "HF_TOKEN": "secret-one",
         "AWS_SECRET_ACCESS_KEY": "secret-two",
@@ -226,3 +237,118 @@ def test_secrets_reach_no_file(tmp_path):
     (process,) = recorded.trace.processes
     assert plain.items() <= process.environment.items()
     assert shlex.split(process.command) == ["true", "--token=…", "--password", "…"]
+
+
+def test_no_command_line_brings_a_secret_into_a_log(tmp_path):
+    """Every secret has `hush` in it. The program copies the logs, which are gone afterwards."""
+    commands = [
+        ["true", "a-hush-inherited-b", "x" * 1960, "hush-inherited"],
+        ["env", "-u", "MY_TOKEN", "true", "hush-inherited"],
+        ["env", "DB_PASSWORD=hush two hush", "true"],
+        ["sh", "-c", "export API_KEY='hush three'; /bin/true 'hush three' \"$API_KEY\""],
+        ["true", "--api-key", "hush four", "--auth-token=hush", "Authorization: Bearer hush"],
+        [
+            "true",
+            "https://me:hush@host/path?sig=hush",
+            '{"password": "hush"}',
+            "hf_hush5678901234567890",
+        ],
+    ]
+    harmless = [
+        "true",
+        "--max-tokens",
+        "5",
+        "--tokenizer=bert",
+        "--key",
+        "--author",
+        "me",
+        "a://b/c@d",
+    ]
+    source = """
+        import json, os, shutil, subprocess, sys
+        for command in json.load(sys.stdin):
+            subprocess.run(command, check=True)
+        subprocess.run(["true", "hush-of-the-child"], env=os.environ | {"OWN_SECRET": "hush-of-the-child"})
+        shutil.copytree(os.environ["LONGPOLE_LOGS"], "logs")
+    """
+    given = {"env": {"MY_TOKEN": "hush-inherited"}, "input": json.dumps([*commands, harmless])}
+    recorded = record(tmp_path, source, flags=["--markers-only"], **given)
+    logs = list((tmp_path / "logs").iterdir())
+    assert all(path.stat().st_mode & 0o077 == 0 for path in [tmp_path / "logs", *logs])
+    texts = [bytearray(path.read_bytes()) for path in logs]
+    for text in texts:
+        del text[8::16]  # Each slot's type interrupts a text.
+    texts += [path.read_bytes() for path in recorded.folder.iterdir()]
+    assert sum(b"--tokenizer=bert" in text for text in texts) == 2
+    assert not any(b"hush" in text or b"x\0hu" in text for text in texts)
+    assert shlex.join(harmless) in [process.command for process in recorded.trace.processes]
+
+
+def test_odd_characters_in_the_installation_and_the_output(tmp_path):
+    odd = "a b?c#d:e;é[1]"
+    package = tmp_path / odd / "longpole"
+    shutil.copytree(Path(longpole.__file__).parent, package)
+    shutil.copytree(built_file("roctx").parent, package / "native", dirs_exist_ok=True)
+    paths = [str(package.parent), *filter(None, sys.path)]
+    launcher = (
+        f"import sys; sys.path[:] = {paths!r}; from longpole.cli import main; sys.exit(main())"
+    )
+    source = """
+        import ctypes, longpole
+        def work(): ctypes.CDLL("libroctx64.so").roctxMarkA(b"native")
+        with longpole.region("python"): work()
+        print(open("/proc/self/maps").read())
+    """
+    command = ["run", "-o", f"{odd}/{odd}", "--", sys.executable, script(tmp_path, source)]
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", launcher, *command],
+        cwd=tmp_path,
+        env=os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert f"{package}/native/liblongpole-preload.so" in done.stdout
+    assert not (tmp_path / odd / odd / "logs").exists()
+    counts = calls(longpole.load(tmp_path / odd / odd))
+    assert [counts[name] for name in ("python", "work", "native")] == [1, 1, 1]
+
+
+def test_finishing_shows_progress_on_a_terminal_and_counts_exactly(tmp_path):
+    """The sleep uses up the quiet first second."""
+    source = """
+        import time
+        functions = [eval("lambda: 0") for _ in range(2000)]
+        for _ in range(500):
+            for function in functions: function()
+        time.sleep(1)
+    """
+    ours, theirs = pty.openpty()
+    command = [
+        *LONGPOLE,
+        "run",
+        "--exact",
+        "-o",
+        tmp_path / "out",
+        sys.executable,
+        script(tmp_path, source),
+    ]
+    with (
+        subprocess.Popen(command, stderr=theirs, env=os.environ | {"TERM": "xterm"}),
+        open(ours, "rb", 0) as terminal,
+    ):
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):  # That is how a terminal ends.
+            while piece := terminal.read(4096):
+                shown += piece
+    progress, _, answer = shown.decode().partition("Critical path:")
+    assert ("━" in progress, "━" in answer, "Next: longpole whatif" in answer) == (
+        True,
+        False,
+        True,
+    )
+    rows = longpole.summary(longpole.load(tmp_path / "out")).rows
+    assert [row.calls for row in rows if row.file == "<string>" and row.name == "<lambda>"] == [
+        1_000_000
+    ]

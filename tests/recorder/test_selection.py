@@ -6,6 +6,7 @@ import re
 import pytest
 
 import longpole
+from longpole.model.events import Kind
 from support.commands import cli, cli_json, compiled, record, record_command, refusal, script
 from support.traces import MS, calls, codes, on_path, spans_of, tiled_path
 
@@ -292,3 +293,24 @@ def test_a_forked_child_counts_its_own_occurrences(tmp_path):
     assert [span.pid for span in spans_of(trace, "step")] == [
         process.pid for process in trace.processes
     ]
+
+
+def test_overlapping_coroutines_share_one_region(tmp_path, python):
+    source = """
+        import asyncio, longpole
+        shared = longpole.region("shared")
+        async def request(name, turns):
+            with shared:
+                for _ in range(turns):
+                    await asyncio.sleep(0)
+                with shared:
+                    await asyncio.sleep(0)
+            longpole.mark(name)
+        async def main():
+            await asyncio.gather(request("first", 2), request("second", 5), request("third", 8))
+        asyncio.run(main())
+    """
+    trace = record(tmp_path, source, python, flags=["--include-module", "__main__"]).trace
+    ranges = [span for span in spans_of(trace, "shared") if span.detached]
+    marks = trace.instants.time[[trace.labels[i].kind is Kind.MARKER for i in trace.instants.label]]
+    assert [sum(marks < span.end) for span in ranges] == [0, 1, 2, 0, 1, 2]

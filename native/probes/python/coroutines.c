@@ -33,13 +33,30 @@ static PyObject *address_of_holder(void)
     return address;
 }
 
-void watch_range(uint32_t key)
+/* Coroutines that overlap in one `region` object each need a key of their own. */
+static uint32_t own_key(uint32_t key, PyObject *frame)
+{
+    void *address = PyLong_AsVoidPtr(frame);
+    return LP_KEY_OBJECT | (uint32_t)lp_hash(&address, sizeof address, key);
+}
+
+static bool is_watched(uint32_t key)
+{
+    PyObject *number = PyLong_FromUnsignedLong(key);
+    bool is = number && PyDict_GetItem(frame_by_key, number);
+    Py_XDECREF(number);
+    return is;
+}
+
+uint32_t watch_range(uint32_t key)
 {
     if (!seen_coroutine)
-        return;
+        return key;
     if (!keys_by_frame && (frame_by_key = PyDict_New()))
         keys_by_frame = PyDict_New();
     PyObject *frame = keys_by_frame ? address_of_holder() : NULL;
+    if (frame && (is_watched(key) || is_watched(own_key(key, frame))))
+        key = own_key(key, frame);
     PyObject *number = frame ? PyLong_FromUnsignedLong(key) : NULL;
     PyObject *keys = number ? Py_XNewRef(PyDict_GetItem(keys_by_frame, frame)) : NULL;
     if (number && (keys || (keys = PyList_New(0))) && PyList_Append(keys, number) == 0) {
@@ -50,21 +67,31 @@ void watch_range(uint32_t key)
     Py_XDECREF(number);
     Py_XDECREF(frame);
     PyErr_Clear();
+    return key;
 }
 
-void forget_range(uint32_t key)
+uint32_t forget_range(uint32_t key)
 {
-    PyObject *number =
-        keys_by_frame && PyDict_Size(frame_by_key) ? PyLong_FromUnsignedLong(key) : NULL;
-    PyObject *frame = number ? PyDict_GetItem(frame_by_key, number) : NULL;
+    if (!keys_by_frame || !PyDict_Size(frame_by_key))
+        return key;
+    PyObject *holder = address_of_holder();
+    if (holder && is_watched(own_key(key, holder)))
+        key = own_key(key, holder);
+    PyObject *number = PyLong_FromUnsignedLong(key);
+    PyObject *frame = number ? Py_XNewRef(PyDict_GetItem(frame_by_key, number)) : NULL;
     PyObject *keys = frame ? PyDict_GetItem(keys_by_frame, frame) : NULL;
     Py_ssize_t place = keys ? PySequence_Index(keys, number) : -1;
-    if (place >= 0 && PySequence_DelItem(keys, place) == 0 && PyList_Size(keys) == 0)
-        PyDict_DelItem(keys_by_frame, frame);
-    if (frame)
-        PyDict_DelItem(frame_by_key, number);
+    if (place >= 0 && PySequence_DelItem(keys, place) == 0) {
+        if (!PySequence_Contains(keys, number))
+            PyDict_DelItem(frame_by_key, number);
+        if (PyList_Size(keys) == 0)
+            PyDict_DelItem(keys_by_frame, frame);
+    }
+    Py_XDECREF(frame);
     Py_XDECREF(number);
+    Py_XDECREF(holder);
     PyErr_Clear();
+    return key;
 }
 
 void coroutine_switched(enum lp_type suspend_or_resume)

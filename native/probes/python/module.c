@@ -144,15 +144,13 @@ static PyObject *begin(PyObject *module, PyObject *const *args, Py_ssize_t count
     (void)module;
     if (count != 2)
         return PyErr_Format(PyExc_TypeError, "begin takes a range and its name");
-    if (lp_session())
-        watch_range(key_of(args[0]));
-    WITH_TEXT(args[1], (lp_begin_range(key_of(args[0]), text), none()));
+    uint32_t key = lp_session() ? watch_range(key_of(args[0])) : key_of(args[0]);
+    WITH_TEXT(args[1], (lp_begin_range(key, text), none()));
 }
 
 FUNCTION(end, range)
 {
-    lp_end_range(key_of(range));
-    forget_range(key_of(range));
+    lp_end_range(forget_range(key_of(range)));
     return none();
 }
 

@@ -38,9 +38,9 @@ void hand_off(const struct handoff *handoff, bool entering, PyObject *self, PyOb
 bool replaces_hook(const struct handoff *handoff);
 bool starts_thread(const struct handoff *handoff);
 
-/* coroutines.c */
-void watch_range(uint32_t key);
-void forget_range(uint32_t key);
+/* coroutines.c. The first two take the key of an object, and return the key to record. */
+uint32_t watch_range(uint32_t key);
+uint32_t forget_range(uint32_t key);
 void coroutine_switched(enum lp_type suspend_or_resume);
 
 /* hooks.c */

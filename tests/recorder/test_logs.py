@@ -1,0 +1,188 @@
+"""Reading logs: the loops against their plain twins, and real logs after damage."""
+
+import io
+import random
+import re
+import shutil
+import struct
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import longpole
+from longpole.formats.logs import layout, salvage
+from longpole.formats.logs.layout import Header, Record
+from longpole.formats.logs.loops import RETURNED, UNSEEN
+from longpole.progress import Stage
+from support.commands import cli, record
+from support.traces import spans_of
+
+IMAGE, FIRST_TICK = 5000, 100
+HEADER = Header(layout.MAGIC, 1, 0, 1, 1, 1, 0, 0, IMAGE, 0, 0, 0, 0, 0, 0, FIRST_TICK, 0)
+CALLS = [Record.ENTER, Record.ENTER_UNSEEN, Record.EXIT, Record.CALL]
+RECORDS = st.lists(
+    st.tuples(st.sampled_from(CALLS), st.integers(1, 4))
+    | st.tuples(st.just(Record.MARK), st.text("a\0", max_size=2).map(lambda t: (t * 14).encode()))
+)
+
+
+def slot(time, type, payload=0):
+    return struct.pack("<QQ", time, payload << 8 | type)
+
+
+def encoded(records):
+    data = slot(FIRST_TICK, Record.CLOCK) + slot(IMAGE ^ FIRST_TICK, Record.DATA)
+    for time, (type, value) in enumerate(records, FIRST_TICK):
+        if type == Record.MARK:
+            data += slot(time, type, len(value))
+            for part in (value[at : at + 15].ljust(15, b"\0") for at in range(0, len(value), 15)):
+                data += part[:8] + bytes([Record.DATA]) + part[8:]
+        else:
+            data += slot(time, type, value | (7 << 32 if type == Record.CALL else 0))
+    return data
+
+
+def plainly_paired(records):
+    """Start, end, function, the marks before its start and its end, and flags."""
+    calls, stack, marks = [], [], 0
+    for time, (type, value) in enumerate(records, FIRST_TICK):
+        if type == Record.MARK:
+            marks += 1
+        elif type == Record.CALL:
+            calls.append([time, time + 7, value, marks, marks, RETURNED])
+        elif type != Record.EXIT:
+            calls.append([time, time, value, marks, None, UNSEEN * (type == Record.ENTER_UNSEEN)])
+            stack.append(calls[-1])
+        elif any(call[2] == value for call in stack):
+            while True:
+                call = stack.pop()
+                call[1], call[4] = time, marks
+                if call[2] == value:
+                    call[5] |= RETURNED
+                    break
+    return calls
+
+
+class Trickle(io.BytesIO):
+    def __init__(self, data, most):
+        super().__init__(data)
+        self.most = most
+
+    def read(self, size):
+        return super().read(min(size, self.most))
+
+
+@given(RECORDS, st.integers(1, 300), st.integers(0, 3))
+def test_the_loops_agree_with_plain_python_wherever_the_pieces_end(records, piece, zeros):
+    file = Trickle(encoded(records) + bytes(16 * zeros), piece)
+    (log,) = salvage.read_runs("log", HEADER, file, Stage("", None))
+    assert log.damage is None
+    calls, marks = log.calls, log.rows(Record.MARK)
+    stops = np.where(calls.stop < 0, None, np.searchsorted(marks, calls.stop))
+    columns = (
+        calls.start,
+        calls.end,
+        calls.function,
+        np.searchsorted(marks, calls.first),
+        stops,
+        calls.flags,
+    )
+    assert [list(row) for row in zip(*columns, strict=True)] == plainly_paired(records)
+    texts = [value for type, value in records if type == Record.MARK]
+    assert (log.each_text(Record.MARK), log.texts(marks)[0]) == (texts, list(dict.fromkeys(texts)))
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    """Real logs, the largest a thread's. With this clock, a lost clock pair moves no time."""
+    folder = tmp_path_factory.mktemp("logs")
+    source = """
+        import os, shutil, threading, time, longpole
+        def leaf(): pass
+        def step(number):
+            with longpole.region(f"step {number % 7}"):
+                leaf()
+        thread = threading.Thread(target=lambda: [step(number) for number in range(1000)])
+        thread.start()
+        thread.join()
+        while len(os.listdir("/proc/self/task")) > 1:
+            time.sleep(0.001)
+        shutil.copytree(os.environ["LONGPOLE_LOGS"], "logs")
+    """
+    flags = ["--exact", "--include-module", "__main__"]
+    record(folder, source, flags=flags, env={"LONGPOLE_CLOCK": "boottime"})
+    return folder / "logs"
+
+
+def damaged(whole, folder, change):
+    logs = shutil.copytree(whole, folder / "logs")
+    (path,) = logs.glob("*-1.lplog")
+    path.write_bytes(change(path.read_bytes()))
+    return path
+
+
+def finished(trace):
+    spans = spans_of(trace, "step", "leaf", *(f"step {number}" for number in range(7)))
+    return {(span.name, span.start, span.end) for span in spans if not span.unfinished}
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("harm", ["cut", "zeros to the end", "zeros", "noise"])
+def test_damage_is_gone_around_with_its_place_and_loss_stated(whole, tmp_path, harm, seed):
+    chance = random.Random(seed)
+    at = chance.randrange(2000, 70_000, 1 if harm == "cut" else 16)
+
+    def change(data):
+        size = 4096 if harm in ("zeros", "noise") else len(data) - at
+        filling = chance.randbytes(size) if harm == "noise" else bytes(size * (harm != "cut"))
+        return data[:at] + filling + data[at + size :]
+
+    path = damaged(whole, tmp_path, change)
+    trace, before = longpole.load(path.parent), finished(longpole.load(whole))
+    (message,) = (warning.message for warning in trace.warnings if warning.code == "dropped_events")
+    found = re.search(
+        rf"{path.name} is damaged or cut off at byte ([\d,]+),.* room for ([\d,]+) records", message
+    )
+    place, lost = (int(number.replace(",", "")) for number in found.groups())
+    assert at - 32 < place <= at + 16
+    assert len(before) == 3000
+    assert finished(trace) < before
+    assert len(before - finished(trace)) <= lost
+    if harm in ("zeros", "noise") and at < 60_000:
+        assert max(finished(trace), key=lambda span: span[2]) == max(
+            before, key=lambda span: span[2]
+        )
+    assert longpole.critical_path(trace).verdict is None
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda data: b"noise" + data[5:], "damaged from its first byte"),
+        (lambda data: bytes(4096) + data[4096:], "damaged from its first byte"),
+        (lambda data: data[:100], "damaged from its first byte"),
+        (
+            lambda data: data[:40] + b"\1" + data[41:43] + bytes([~data[43] & 255]) + data[44:],
+            "at byte 128,",
+        ),
+        (lambda data: b"", "Nothing is in 1 log"),
+        (lambda data: data[:8] + b"\2" + data[9:], "Upgrade longpole"),
+    ],
+)
+def test_a_damaged_header_is_named(whole, tmp_path, change, said):
+    path = damaged(whole, tmp_path, change)
+    done = cli("summary", path.parent)
+    assert (said in done.stdout + done.stderr, path.name in done.stdout + done.stderr) == (
+        True,
+        True,
+    )
+    assert done.returncode == (2 if "Upgrade" in said else 0)
+
+
+def test_half_a_record_at_the_end_is_no_damage():
+    """A kill leaves a record's data without its word, which is written last."""
+    data = encoded([(Record.CALL, 1)]) + slot(200, 0) + slot(1, Record.DATA, 2) + bytes(32)
+    (log,) = salvage.read_runs("log", HEADER, io.BytesIO(data), Stage("", None))
+    assert (len(log.calls), log.damage) == (1, None)
