@@ -25,6 +25,10 @@ target_sources(longpole-loops PRIVATE native/log/secrets.c)
 add_library(longpole-pages SHARED native/pages/read.c native/pages/write.c)
 install(TARGETS longpole-pages LIBRARY DESTINATION longpole/native)
 
+# The scanner of JSON records, called the same way.
+add_library(longpole-text SHARED native/text/records.c)
+install(TARGETS longpole-text LIBRARY DESTINATION longpole/native)
+
 # The log writer. Everything below shares its one copy in a process.
 file(GLOB log_sources CONFIGURE_DEPENDS native/log/*.c)
 add_library(longpole SHARED ${log_sources})

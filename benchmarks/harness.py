@@ -30,9 +30,9 @@ def best_of(commands: dict[str, list[object]], rounds: int) -> dict[str, float]:
     return {name: min(numbers[name] for numbers in printed) for name in commands}
 
 
-def python_with(version: str, *packages: str) -> Path | None:
+def python_with(version: str, *packages: str, name: str = "bench") -> Path | None:
     """An environment of that Python, kept beside ours. None if that Python is not on PATH."""
-    environment = Path(sys.prefix, f"bench-{version}")
+    environment = Path(sys.prefix, f"{name}-{version}")
     for folder in os.get_exec_path():
         if not (environment / "bin/python").exists():
             base = Path(folder, f"python{version}")

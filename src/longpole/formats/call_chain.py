@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from longpole.formats.files import atomic_output
-from longpole.formats.json_text import decode_file
+from longpole.formats.json_stream.reader import Batches, Listed, Place, read_json, records_in
 from longpole.formats.sniff import Sniff
 from longpole.model.builder import Builder
 from longpole.model.columns import signed
@@ -62,7 +62,7 @@ class _Name(msgspec.Struct):
 
 
 class _Chain(msgspec.Struct):
-    call_chain: list[_Entry]
+    call_chain: Batches[list[_Entry]]
 
 
 class _Body(msgspec.Struct):
@@ -85,10 +85,11 @@ def recognises(file: Sniff) -> bool:
 
 def read(paths: list[Path], builder: Builder) -> None:
     for path in paths:
-        body = decode_file(
-            path, builder, "call-chain.json", lambda data: msgspec.json.decode(data, type=_Document)
-        ).omnitrace
-        entries = _merge(body.call_chain.call_chain)
+        lists: dict[Place, Listed] = {
+            ("omnitrace", "call_chain", "call_chain"): Listed.decoded(_Entry)
+        }
+        body = read_json(path, builder, "call-chain.json", _Document, lists).omnitrace
+        entries = _merge(list(records_in(body.call_chain.call_chain)))
         _add(path, entries, {name.key: name.value for name in body.hash_map}, builder)
         if halves := sum(entry.phase != DELTA for entry in entries):
             message = f"{path}: {halves:,} entries lack their BEGIN or END. They cost nothing."

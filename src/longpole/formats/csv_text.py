@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import io
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -13,18 +12,24 @@ from pathlib import Path
 import numpy as np
 
 from longpole.errors import Error
-from longpole.formats.sqlite import BATCH, interned
+from longpole.formats.csv_salvage import Row, Salvage
+from longpole.formats.sqlite import Columns, interned
+from longpole.formats.text_file import TextFile, open_text
+from longpole.limits import LONGEST_NAME
 from longpole.model.builder import Builder
 from longpole.model.columns import I64, NULL, signed
+from longpole.model.units import count
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
+_BATCH = 1 << 12
 _FORMULA = re.compile(r"'*(\s*[-=+@]|[\t\r])")
 _LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n|$)")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}([,. '\u00a0\u202f])\d{3}(\1\d{3})*")
 _WHOLE = re.compile(r"([-+]?\d{1,20})([.,]0*)?")
-_MOST_LINES_IN_A_CELL = 100
 _SUMS = "total", "totals", "grand total", "sum"
+
+_Converters = dict[str, Callable[[Sequence[str]], I64]]
 
 
 def guarded(text: str) -> str:
@@ -41,137 +46,143 @@ class Header:
     names: list[str]
     """In lower case, with underscores between words."""
     separator: str
-    end: int
-    """Where the rows begin in the text."""
+    line: int
+    """Counted from 1."""
 
 
 def find_header(text: str, is_known: Callable[[set[str]], object]) -> Header | None:
     """The first line that some separator splits into known names. A title may stand above it."""
-    for line in itertools.islice(_LINE.finditer(text), _LINES_ABOVE_HEADER):
+    for number, line in enumerate(itertools.islice(_LINE.finditer(text), _LINES_ABOVE_HEADER), 1):
         for separator in _SEPARATORS:
             cells = line[1][:10_000].lower().split(separator)
             names = ["_".join(re.findall(r"[^\W_]+", cell)) for cell in cells]
             if is_known(set(names)):
-                return Header(names, separator, line.end())
+                return Header(names, separator, number)
     return None
 
 
+class _CellError(Exception):
+    """Its arguments are the cell, and what is wrong with it."""
+
+
 class CsvFile:
-    def __init__(self, path: Path, text: str, header: Header, builder: Builder) -> None:
-        self._path, self._text, self._header, self._builder = path, text, header, builder
-        csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    def __init__(self, path: Path, header: Header, builder: Builder) -> None:
+        self._path, self._header, self._builder = path, header, builder
+        self.ends_well = True
+        """Once it is read: whether its last line has an ending."""
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_NAME))
 
     def columns(
         self, integers: Sequence[str], texts: Sequence[str], reals: Sequence[str] = ()
-    ) -> dict[str, I64]:
+    ) -> Columns:
         """As `Database.columns` gives them. A column that the file lacks is all empty."""
-        converters: dict[str, Callable[[str, Sequence[str]], I64]] = {
-            **dict.fromkeys(integers, self._integers),
+        converters: _Converters = {
+            **dict.fromkeys(integers, _integers),
             **dict.fromkeys(texts, self._texts),
             **dict.fromkeys(reals, self._reals),
         }
+        for name in converters:
+            if self._header.names.count(name) > 1:
+                raise Error(f"{self._path}: two columns are named {name}. Remove one of them.")
         try:
-            parts = self._convert(self._regular_rows(), converters)
+            parts = self._read(self._regular_rows, converters)
         except csv.Error:
-            parts = self._convert(self._salvaged_rows(), converters)
-        count = max(map(len, parts.values()), default=0)
-        return {n: parts.get(n, np.full(count, -1 if n in texts else NULL)) for n in converters}
+            parts = self._read(self._salvaged_rows, converters)
+        length = max(map(len, parts.values()), default=0)
+        return {
+            name: parts[name] if name in parts else np.full(length, -1 if name in texts else NULL)
+            for name in converters
+        }
 
-    def _convert(
-        self, rows: Iterator[list[str]], converters: dict[str, Callable[[str, Sequence[str]], I64]]
-    ) -> dict[str, I64]:
+    def _read(
+        self, rows_in: Callable[[Iterator[str]], Iterator[Row]], converters: _Converters
+    ) -> Columns:
         names = self._header.names
         parts = {name: [np.empty(0, np.int64)] for name in converters if name in names}
         # Files that were joined with `cat` have the header again, and people add a row of sums.
         not_data = {names[0], *_SUMS} - {""}
-        rows = (row for row in rows if row[0].lower().strip(" :") not in not_data)
-        while batch := list(itertools.islice(rows, BATCH)):
-            cells = dict(zip(names, zip(*batch, strict=True), strict=True))
-            for name, part in parts.items():
-                part.append(converters[name](name, cells[name]))
-        return {name: np.concatenate(part) for name, part in parts.items()}
+        with open_text(self._path) as file:
+            rows = (
+                row
+                for row in rows_in(self._lines(file))
+                if row[1][0].lower().strip(' :"\ufeff') not in not_data
+            )
+            while batch := list(itertools.islice(rows, _BATCH)):
+                lines, listed = zip(*batch, strict=True)
+                cells = dict(zip(names, zip(*listed, strict=True), strict=True))
+                for name, part in parts.items():
+                    part.append(self._convert(name, converters[name], cells[name], lines))
+        for repair in file.repairs():
+            self._builder.warn("invalid_text", f"{self._path}: {repair}")
+        return {name: np.concatenate(parts.pop(name)) for name in list(parts)}
 
-    def _regular_rows(self) -> Iterator[list[str]]:
-        lines = io.StringIO(self._text[self._header.end :], newline="")
+    def _convert(
+        self,
+        name: str,
+        converter: Callable[[Sequence[str]], I64],
+        cells: Sequence[str],
+        lines: Sequence[int],
+    ) -> I64:
+        try:
+            return converter(cells)
+        except _CellError as error:
+            cell, fault = error.args
+            line = self._header.line + lines[[c.strip() for c in cells].index(cell)]
+            raise Error(
+                f"{self._path}: in line {line}, {name} is {cell[:60]!r}{fault}. "
+                "Correct it, or use the file as the profiler wrote it."
+            ) from None
+
+    def _lines(self, file: TextFile) -> Iterator[str]:
+        """Those below the header."""
+        whole = 0
+        for line in file.lines():
+            self.ends_well = line.endswith(("\n", "\r"))
+            if self.ends_well or not file.is_cut_off:
+                whole += 1
+                if whole > self._header.line:
+                    yield line
+        if file.is_cut_off:
+            self.ends_well = True
+            message = f"It is cut off after line {whole:,}, and whatever should follow is lost."
+            self._builder.warn("cut_off", f"{self._path}: {message}")
+
+    def _regular_rows(self, lines: Iterator[str]) -> Iterator[Row]:
         width = len(self._header.names)
-        for row in csv.reader(lines, delimiter=self._header.separator, strict=True):
-            if len(row) == width and row[0].strip()[:1].isalnum():
-                yield row
+        reader = csv.reader(lines, delimiter=self._header.separator, strict=True)
+        for row in reader:
+            if len(row) == width and row[0][:1].isalnum():
+                yield reader.line_num, row
             elif "".join(row).strip():
-                if len(row) < width or "".join(row[width:]).strip() or _is_padded(row):
+                if len(row) < width or "".join(row[width:]).strip() or row[0].startswith(" "):
                     raise csv.Error
-                yield row[:width]
+                yield reader.line_num, row[:width]
 
-    def _salvaged_rows(self) -> Iterator[list[str]]:
-        """rocprofv3 does not escape the quotes in a name. The other cells show where it ends."""
-        text, place = self._text, self._header.end
-        damaged = []
-        patterns = self._row_patterns()
-        while place < len(text):
-            line = _LINE.match(text, place)
-            assert line
-            if line[1].strip(f' \t"{self._header.separator}'):
-                if match := next(filter(None, (p.match(text, place) for p in patterns)), None):
-                    yield [_cell(match, group) for group in range(1, len(self._header.names) + 1)]
-                    line = match
-                else:
-                    damaged.append(place)
-            place = line.end()
-        if damaged:
+    def _salvaged_rows(self, lines: Iterator[str]) -> Iterator[Row]:
+        salvage = Salvage(self._header.names, self._header.separator)
+        yield from salvage.rows(lines)
+        if salvage.skipped:
             self._builder.warn(
                 "skipped_events",
-                f"{self._path}: skipped {len(damaged):,} lines that are cut off or do not fit the "
-                f"header, from line {text.count(chr(10), 0, damaged[0]) + 1} on.",
+                f"{self._path}: skipped {count(salvage.skipped, 'line')}, cut off or not fitting "
+                f"the header, from line {self._header.line + salvage.first_skipped} on.",
             )
 
-    def _row_patterns(self) -> list[re.Pattern[str]]:
-        apart = re.escape(self._header.separator)
-        plain = rf'( *"[^"\r\n]*" *|[^"\r\n{apart}]*)'
-        proper = rf'( *"[^"]*(?:""[^"]*)*" *|[^"\r\n{apart}]*)'
-        raw = rf'"(?P<raw>[^\r\n]*?(?:[\r\n]+(?!"[^"\r\n]*"{apart})[^\r\n]*?){{0,{_MOST_LINES_IN_A_CELL}}}?)"'
-        free = [name in ("function", "kernel_name", "instruction") for name in self._header.names]
-        rows = [[proper] * len(free)] + [[raw if is_free else plain for is_free in free]] * any(
-            free
-        )
-        return [re.compile(rf"{apart.join(cells)}{apart}*(?:\r\n|\r|\n|$)") for cells in rows]
-
-    def _texts(self, _: str, cells: Sequence[str]) -> I64:
+    def _texts(self, cells: Sequence[str]) -> I64:
         return interned(cells, lambda cell: self._builder.text(unguarded(cell)))
 
-    def _integers(self, name: str, cells: Sequence[str]) -> I64:
-        try:
-            return np.fromiter(map(int, cells), np.int64, len(cells))
-        except (ValueError, OverflowError):
-            return interned(cells, lambda cell: self._integer(name, cell.strip()))
-
-    def _integer(self, name: str, cell: str) -> int:
-        if not cell:
-            return NULL
-        if re.fullmatch(r"0[xX][0-9a-fA-F]{1,16}", cell):
-            return signed(int(cell, 16))
-        # The column holds whole numbers, so a mark before three digits can only group them.
-        digits = re.sub(r"[^-\d]", "", cell) if _GROUPED.fullmatch(cell) else cell
-        if (whole := _WHOLE.fullmatch(digits)) and int(whole[1]) < 2**64:
-            return signed(int(whole[1]))
-        if re.fullmatch(r"\d([.,]\d+)?[eE]\+?\d+", cell):
-            raise Error(
-                f"{self._path}: {name} holds {cell}. A spreadsheet may have rounded its digits away. "
-                "Use the file as the profiler wrote it."
-            )
-        raise self._not_a(name, cell, "whole number")
-
-    def _reals(self, name: str, cells: Sequence[str]) -> I64:
+    def _reals(self, cells: Sequence[str]) -> I64:
         try:
             return np.fromiter(map(float, cells), float, len(cells)).view(np.int64)
         except ValueError:
-            return np.array([self._real(name, cell.strip()) for cell in cells]).view(np.int64)
+            return np.array([self._real(cell.strip()) for cell in cells]).view(np.int64)
 
-    def _real(self, name: str, cell: str) -> float:
+    def _real(self, cell: str) -> float:
         text = re.sub(r"[ '\u00a0\u202f]", "", cell) or "nan"
         comma, point = text.rfind(","), text.rfind(".")
         may_group = _GROUPED.fullmatch(text) and text.count(",") == 1
         if may_group and self._header.separator != ";":
-            raise self._not_a(name, cell, "number that can be read in only one way")
+            raise _CellError(cell, ", whose comma may mark thousands or decimals")
         has_decimal_comma = comma > point and text.count(",") == 1
         try:
             return float(
@@ -180,23 +191,25 @@ class CsvFile:
                 else text.replace(",", "")
             )
         except ValueError:
-            raise self._not_a(name, cell, "number") from None
-
-    def _not_a(self, name: str, cell: str, what: str) -> Error:
-        line = self._text.count("\n", 0, self._text.find(cell, self._header.end)) + 1
-        return Error(
-            f"{self._path}: near line {line}, {name} is {cell[:60]!r}, which is not a {what}. "
-            "Correct it, or use the file as the profiler wrote it."
-        )
+            raise _CellError(cell, ", which is not a number") from None
 
 
-def _is_padded(row: list[str]) -> bool:
-    return row[0].startswith(" ")
+def _integers(cells: Sequence[str]) -> I64:
+    try:
+        return np.fromiter(map(int, cells), np.int64, len(cells))
+    except (ValueError, OverflowError):
+        return interned(cells, lambda cell: _integer(cell.strip()))
 
 
-def _cell(match: re.Match[str], group: int) -> str:
-    cell = match[group]
-    if group == match.re.groupindex.get("raw"):
-        return cell
-    cell = cell.strip()
-    return cell[1:-1].replace('""', '"') if cell.startswith('"') else cell
+def _integer(cell: str) -> int:
+    if not cell:
+        return NULL
+    if re.fullmatch(r"0[xX][0-9a-fA-F]{1,16}", cell):
+        return signed(int(cell, 16))
+    # The column holds whole numbers, so a mark before three digits can only group them.
+    digits = re.sub(r"[^-\d]", "", cell) if _GROUPED.fullmatch(cell) else cell
+    if (whole := _WHOLE.fullmatch(digits)) and -(2**63) <= int(whole[1]) < 2**64:
+        return signed(int(whole[1]))
+    if re.fullmatch(r"\d([.,]\d+)?[eE]\+?\d+", cell):
+        raise _CellError(cell, ". A spreadsheet may have rounded its digits away")
+    raise _CellError(cell, ", which is not a whole number")

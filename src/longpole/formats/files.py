@@ -5,17 +5,20 @@ from __future__ import annotations
 import bz2
 import codecs
 import gzip
+import io
 import lzma
 import os
 import shutil
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
+from longpole import progress
 from longpole.errors import Error
+from longpole.limits import ALWAYS_DECOMPRESSED, MOST_EXPANSION
 
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -24,22 +27,66 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
 }
 
 
+class CutOffError(Error):
+    """The compressed data stops before its end. What came before that is sound."""
+
+
 def decompressor(path: Path) -> Callable[..., Any] | None:
-    with path.open("rb") as file:
+    with _reading(path), path.open("rb") as file:
         head = file.read(8)
     return next((open_ for magic, open_ in _DECOMPRESSORS.items() if head.startswith(magic)), None)
 
 
 @contextmanager
-def open_input(path: Path) -> Iterator[IO[bytes]]:
-    """The file's content, decompressed."""
+def open_input(path: Path) -> Iterator[io.BufferedReader]:
+    """The file's content, decompressed. Its descriptor is that of the file as it is stored."""
+    decompress = decompressor(path)
+    with _reading(path), path.open("rb") as stored:
+        if decompress is None:
+            yield stored
+        else:
+            with decompress(stored, "rb") as content:
+                yield io.BufferedReader(_Bounded(path, stored, content))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with (decompressor(path) or open)(path, "rb") as file:
-            yield file
-    except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
-        raise Error(f"{path}: the compressed data is damaged ({error}). Copy it again.") from None
+        yield
     except OSError as error:
         raise Error(f"{path}: {error.strerror or error}. Check the file and its mode.") from None
+
+
+class _Bounded(io.RawIOBase):
+    """Decompressed content that refuses to grow out of all proportion."""
+
+    def __init__(self, path: Path, stored: io.BufferedReader, content: io.BufferedIOBase) -> None:
+        self._path, self._stored, self._content, self._size = path, stored, content, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._stored.fileno()
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            count = self._content.readinto1(buffer)
+        except EOFError:
+            raise CutOffError(
+                f"{self._path}: the compressed data is cut off. Copy it again."
+            ) from None
+        except (zlib.error, lzma.LZMAError, OSError) as error:
+            raise Error(
+                f"{self._path}: the compressed data is damaged ({error}). Copy it again."
+            ) from None
+        self._size += count
+        if self._size > max(ALWAYS_DECOMPRESSED, MOST_EXPANSION * self._stored.tell()):
+            raise Error(
+                f"{self._path}: it decompresses to over {MOST_EXPANSION} times its size, which no "
+                "trace does. If you trust it, decompress it yourself."
+            )
+        return count
 
 
 def as_utf8(data: bytes) -> bytes:
@@ -49,25 +96,22 @@ def as_utf8(data: bytes) -> bytes:
     return data.removeprefix(codecs.BOM_UTF8)
 
 
-def read_text(path: Path) -> tuple[bytes, list[str]]:
-    """A whole text file as valid UTF-8, and what it took to make it so."""
-    with open_input(path) as file:
-        data = as_utf8(file.read())
-    if not data.isascii() and (repaired := data.decode(errors="replace").encode()) != data:
-        return repaired, ["Bytes that are not UTF-8 are shown as \ufffd."]
-    return data, []
-
-
 @contextmanager
 def plain_file(path: Path) -> Iterator[Path]:
     """The path itself or a temporary decompressed copy, for readers that need to seek."""
     if decompressor(path) is None:
         yield path
         return
-    with tempfile.TemporaryDirectory(prefix="longpole-") as folder:
-        copy = Path(folder, "input")
-        with open_input(path) as source, copy.open("wb") as target:
-            shutil.copyfileobj(source, target)
+    with ExitStack() as stack:
+        with open_input(path) as source, progress.stage(f"Decompressing {path.name}"):
+            try:
+                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="longpole-"))
+                with open(copy := Path(folder, "input"), "wb") as target:
+                    shutil.copyfileobj(source, target)
+            except OSError as error:
+                raise Error(
+                    f"cannot decompress {path}: {error.strerror}. Set TMPDIR to a folder with space."
+                ) from None
         yield copy
 
 

@@ -68,11 +68,20 @@ def stream_tracks(builder: Builder, process: Ints, agent: I64, stream: I64, queu
     return per_distinct(track, process, or_else(agent, -1), or_else(stream, 0), queue)
 
 
+def rows_of(table: Mapping[str, I64], which: Ints | Bool) -> dict[str, I64]:
+    return {name: column[which] for name, column in table.items()}
+
+
 def add_arguments(builder: Builder, rows: Iterable[tuple[int, str, str, object]]) -> None:
     """Each row is a span, a type, a name and a value. A span's rows are together."""
     text = builder.text
     listed = [(span, text(type), text(name), text(str(value))) for span, type, name, value in rows]
-    span, type, name, value = np.array(listed, np.int64).reshape(-1, 4).T
+    add_argument_columns(builder, *np.array(listed, np.int64).reshape(-1, 4).T)
+
+
+def add_argument_columns(
+    builder: Builder, span: Ints, type: Ints | int, name: Ints, value: Ints
+) -> None:
     begins = run_starts(span)
     position = np.arange(len(span)) - np.flatnonzero(begins)[np.cumsum(begins) - 1]
     builder.add_details(Args.of(event=span, position=position, type=type, name=name, value=value))

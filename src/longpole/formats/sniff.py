@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from longpole.errors import Error
 from longpole.formats import sqlite
-from longpole.formats.files import as_utf8, open_input
+from longpole.formats.files import CutOffError, as_utf8, open_input
 
 _HEAD_BYTES = 1 << 20
 
@@ -17,8 +18,10 @@ class Sniff:
         if not path.is_file():
             raise Error(f"{path}: not a regular file. Save the trace to a file and name that.")
         self.path = path
-        with open_input(path) as file:
-            self.head = file.read(_HEAD_BYTES)
+        self.head = b""
+        with open_input(path) as file, suppress(CutOffError):
+            while len(self.head) < _HEAD_BYTES and (piece := file.read1(_HEAD_BYTES)):
+                self.head += piece
 
     @cached_property
     def text(self) -> bytes:

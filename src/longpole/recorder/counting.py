@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from longpole.errors import Error
-from longpole.formats.files import read_text
+from longpole.formats.text_file import open_text
 from longpole.hardware import perf
 from longpole.hardware.definitions import Definitions, key_of, load_yaml
 from longpole.hardware.expressions import inputs_of
@@ -27,7 +27,8 @@ class Pass:
 
 
 def read_passes(path: Path) -> list[Pass]:
-    text = read_text(path)[0].decode()
+    with open_text(path) as file:
+        text = "".join(file)
     if path.suffix.lower() in (".json", ".yaml", ".yml") or re.match(r"\s*(\{|jobs\s*:)", text):
         passes = _jobs(path, text)
     else:

@@ -1,46 +1,48 @@
-"""Decoding the JSON into typed events."""
+"""The shapes that the JSON is decoded to."""
 
 from __future__ import annotations
 
 import decimal
-from decimal import Decimal
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
-from longpole.formats.json_text import decode_file
-from longpole.model.builder import MAX_TIME, Builder
+from longpole.formats.json_stream.reader import Batches
+from longpole.model.builder import MAX_TIME
 
 Id = int | float | str | None
+_EXACT = decimal.Context(prec=40, traps=[], rounding=decimal.ROUND_HALF_UP)
+_OBJECT = msgspec.json.Decoder(dict[str, Any], float_hook=float)
 
 
-class Event(msgspec.Struct, gc=False):
+class Site(msgspec.Struct, frozen=True, gc=False):
+    """What many events share."""
+
     ph: str = ""
-    name: str | int | None = None
     cat: str | None = None
+    name: str | int | None = None
     pid: Id = 0
     tid: Id = 0
-    # Microseconds since 1970 with three decimals have more digits than a float holds.
-    ts: Decimal | None = None
-    dur: Decimal | None = None
+
+
+class Event(Site, frozen=True):
+    """Only the few events that columns cannot hold are decoded whole."""
+
+    ts: msgspec.Raw = msgspec.Raw()
+    dur: msgspec.Raw = msgspec.Raw()
     id: Id = None
     id2: dict[str, Id] | None = None
     scope: Id = None
-    args: msgspec.Raw = msgspec.Raw(b"{}")
+    args: msgspec.Raw = msgspec.Raw()
 
     def arguments(self) -> dict[str, Any]:
-        try:
-            decoded = msgspec.json.decode(self.args)
-        except msgspec.DecodeError:
-            return {}
-        return decoded if isinstance(decoded, dict) else {}
+        return object_in(self.args)
 
 
 class Document(msgspec.Struct, rename="camel"):
-    trace_events: list[Event]
+    trace_events: Batches[Any]
     schema_version: Any = None
-    base_time_nanoseconds: int | None = None
+    base_time_nanoseconds: Annotated[int, msgspec.Meta(gt=-MAX_TIME, lt=MAX_TIME)] | None = None
     distributed_info: dict[str, Any] | None = None
     device_properties: list[dict[str, Any]] | None = None
     host_name: str | None = msgspec.field(default=None, name="host_name")
@@ -50,23 +52,17 @@ class Document(msgspec.Struct, rename="camel"):
         return self.schema_version is not None
 
 
-_EXACT = decimal.Context(prec=40, traps=[])
+def object_in(text: bytes | msgspec.Raw) -> dict[str, Any]:
+    """Empty if it is something else. A number beyond a double's range is infinite."""
+    try:
+        return _OBJECT.decode(text)
+    except msgspec.DecodeError:
+        return {}
 
 
-def nanoseconds(microseconds: Decimal) -> int:
-    """Round to the nearest. What is out of range becomes a time that the builder refuses."""
-    if not microseconds.is_finite() or microseconds.adjusted() > 18:
-        return MAX_TIME
-    return round(microseconds.scaleb(3, _EXACT))
-
-
-def read_document(path: Path, builder: Builder) -> Document:
-    return decode_file(path, builder, "Chrome trace", _decode)
-
-
-def _decode(data: bytes) -> Document:
-    if not data[:4096].lstrip().startswith(b"["):
-        return msgspec.json.decode(data, type=Document)
-    # The format lets a bare list go unclosed, so that a tracer can crash.
-    data = data.rstrip().removesuffix(b"]").rstrip().removesuffix(b",") + b"]"
-    return Document(msgspec.json.decode(data, type=list[Event]))
+def nanoseconds(microseconds: str) -> int | None:
+    """Exact, though microseconds since 1970 have more digits than a double. None if it is no time."""
+    number = _EXACT.create_decimal(microseconds.strip('"')).scaleb(3, _EXACT)
+    if not number.is_finite() or number.copy_abs() >= MAX_TIME:
+        return None
+    return int(number.to_integral_value(context=_EXACT))

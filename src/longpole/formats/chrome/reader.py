@@ -3,49 +3,75 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+import zlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from longpole.formats.chrome.document import Event, Id, nanoseconds, read_document
+import numpy as np
+
+from longpole.errors import Error
+from longpole.formats.chrome import halves
+from longpole.formats.chrome.document import Document, Id, Site
+from longpole.formats.chrome.events import (
+    COLLECTIVE_ARGS,
+    HANDLES,
+    INSTANT_PHASES,
+    SCANNER,
+    SYNC_ARGS,
+    Events,
+    Rows,
+    whole_number,
+)
 from longpole.formats.chrome.tracks import Tracks
-from longpole.formats.records import add_arguments
+from longpole.formats.json_stream.reader import Batches, Listed, read_json
+from longpole.formats.records import add_argument_columns
 from longpole.formats.sniff import Sniff
 from longpole.model.builder import MAX_TIME, Builder
-from longpole.model.columns import NULL
+from longpole.model.columns import (
+    I32,
+    I64,
+    NULL,
+    U8,
+    Bool,
+    Ints,
+    Table,
+    expand_ranges,
+    group_rows,
+    locate,
+    per_distinct,
+    pick,
+)
 from longpole.model.events import DETACHED, UNFINISHED, Copies, Dispatches, Kind
 from longpole.model.system import Series
 
 # Capitalised categories are those of PyTorch 1.
-_DEVICE_KINDS = {
+_DEVICE_KINDS: dict[str | None, Kind] = {
     **dict.fromkeys(["kernel", "Kernel", "gpu_memset", "Memset"], Kind.KERNEL),
     **dict.fromkeys(["gpu_memcpy", "Memcpy"], Kind.COPY),
 }
 _RUNTIME = {"cuda_runtime", "cuda_driver", "Runtime"}
-_HANDLES = ["stream", "event", "kind"]
-_SYNC_ARGS = {
-    "device": "sync_device",
-    "stream": "sync_stream",
-    "wait_on_stream": "event_stream",
-    "wait_on_cuda_event_record_corr_id": "event_record",
-}
-_COLLECTIVE_ARGS = {
-    "Collective name": "operation",
-    "Process Group Name": "group",
-    "Group size": "group_size",
-}
 _WINDOW_MARKS = "Iteration Start: ", "Record Window End"
-_TIMED_PHASES = {"X", "B", "E", "b", "e", "i", "I", "n", "C"}
-# Metadata is read elsewhere, and flow arrows only repeat the correlation ids.
-_SILENT_PHASES = {"M", "s", "t", "f", ""}
+_SIZES = [f"{what}_size_{axis}" for what in ("workgroup", "grid") for axis in "xyz"]
 
-SpanRow = tuple[int, int, int, int, int, int]
+
+@dataclass(frozen=True, eq=False)
+class _Spans(Table):
+    site: I32
+    start: I64
+    end: I64
+    flags: U8
+    correlation: I64
+    args: I32
 
 
 def recognises(file: Sniff) -> bool:
     head = file.text
     if head.startswith(b"{"):
-        return b'"traceEvents"' in head
+        is_kineto = b'"schemaVersion"' in head[:100] and b'"deviceProperties"' in head[:200]
+        return is_kineto or b'"traceEvents"' in head
     return bool(re.match(rb"\[\s*\{", head)) and b'"ph"' in head
 
 
@@ -53,239 +79,224 @@ def read(paths: list[Path], builder: Builder) -> None:
     seen: dict[object, Path] = {}
     for path in paths:
         file = _File(path, builder)
-        if seen.setdefault(file.identity(), path) == path:
+        if (first := seen.setdefault(file.identity(), path)) == path:
             file.read()
         else:
-            message = f"{path} repeats the trace in {seen[file.identity()]}. It counts once."
+            message = f"{path} repeats the trace in {first}. It counts once."
             builder.warn("duplicate_recording", message)
+
+
+def _read_document(path: Path, builder: Builder, events: Events) -> Document:
+    listed = Listed(events.add, SCANNER)
+    if Sniff(path).text.startswith(b"["):
+        return Document(read_json(path, builder, "Chrome trace", Batches[Rows], {(): listed}))
+    return read_json(path, builder, "Chrome trace", Document, {("traceEvents",): listed})
 
 
 class _File:
     def __init__(self, path: Path, builder: Builder) -> None:
-        self.path, self.builder = path, builder
-        self.document = read_document(path, builder)
+        self.path, self.builder, self.events = path, builder, Events(path)
+        self.document = _read_document(path, builder, self.events)
         self.base = self.document.base_time_nanoseconds or 0
-        self.skipped: Counter[str] = Counter()
-        self.host: list[tuple[Event, int, int, int]] = []
-        self.device: list[tuple[Event, int, int, int]] = []
-        self.halves: list[tuple[Event, int]] = []
-        self.instants: list[tuple[Event, int]] = []
-        self.counters: list[tuple[Event, int]] = []
-        self.syncs: dict[int, dict[str, Any]] = {}
-        self.launchers: dict[int, Event] = {}
-        self.last_time = -MAX_TIME
-        self.profiler_stop: int | None = None
+        self.rows = Rows.concat(self.document.trace_events.parts)
+        self.document.trace_events.parts.clear()
+        self.sites, self.arguments = self.events.sites, self.events.arguments()
+        self.skipped = self.events.skipped
 
     def identity(self) -> object:
-        events = self.document.trace_events
-        samples = tuple(
-            (e.pid, e.name, str(e.ts), str(e.dur)) for e in events[:: len(events) // 1000 + 1]
-        )
-        return (
-            len(events),
-            self.base,
-            str(self.document.distributed_info),
-            self.document.host_name,
-            samples,
-        )
+        document, sums = self.document, [zlib.crc32(c.data) for c in self.rows.columns().values()]
+        header = self.base, str(document.distributed_info), document.host_name
+        return len(self.rows), hash(tuple(self.sites)), *header, *sums
 
     def read(self) -> None:
-        for event in self.document.trace_events:
-            self._sort_out(event)
-        self._pair_halves()
-        pids = Counter(event.pid for event, *_ in self.host)
-        tracks = Tracks(self.path, self.document, pids, self.builder)
-        self._add_host_spans(tracks)
-        self._add_device_spans(tracks)
-        self._add_instants(tracks)
-        self._add_counters(tracks)
-        for reason, count in self.skipped.items():
+        rows = self._timed_rows()
+        first_time = int(rows.ts[np.argmax(rows.ts != self.base)]) - self.base if len(rows) else 0
+        spans, instants = self._spans(rows), rows.take(self._is(rows.site, _is_instant))
+        del rows
+        host, device, syncs = self._sort_out(spans)
+        del spans
+        self.tracks = Tracks(
+            self.path, self.document, self.events.names, self._pids(host), first_time, self.builder
+        )
+        launchers = self._add_host_spans(host, syncs)
+        self._add_device_spans(device, launchers)
+        self._add_instants(instants)
+        self._add_counters()
+        for reason, count in (+self.skipped).items():
             self.builder.warn("skipped_events", f"{self.path}: skipped {count:,} {reason}.")
 
-    def _sort_out(self, event: Event) -> None:
-        if event.ph not in _TIMED_PHASES:
-            if event.ph not in _SILENT_PHASES:
-                self.skipped[f"events of phase {event.ph!r}, which longpole does not read"] += 1
-            return
-        if event.ts is None or (event.ph == "X" and event.dur is None):
-            self.skipped["events without a time or a duration"] += 1
-            return
-        start = _bounded(self.base + nanoseconds(event.ts))
-        end = start if event.dur is None else _bounded(start + nanoseconds(event.dur))
-        self.last_time = max(self.last_time, end)
-        if event.ph == "X":
-            self._sort_out_span(event, start, end, 0)
-        elif event.ph == "C":
-            self.counters.append((event, start))
-        elif event.ph in "BEbe":
-            self.halves.append((event, start))
-        elif not str(event.name).startswith(_WINDOW_MARKS):
-            self.instants.append((event, start))
+    def _of_sites(self, site: I32, function: Callable[[Site], int]) -> I32:
+        """Call the function once for each site that is used, in the order of the file."""
+        values = np.zeros(len(self.sites), np.int32)
+        used = np.flatnonzero(np.bincount(site))
+        values[used] = [function(self.sites[index]) for index in used.tolist()]
+        return values[site]
 
-    def _sort_out_span(self, event: Event, start: int, end: int, flags: int) -> None:
-        if event.cat in _DEVICE_KINDS and (
-            self.document.is_kineto or b'"stream"' in bytes(event.args)
-        ):
-            self.device.append((event, start, end, flags))
-        elif event.cat == "cuda_sync":
-            arguments = event.arguments()
-            self.syncs[_number(arguments.get("correlation"), 0)] = arguments
-        elif event.cat == "Trace" and event.pid == "Spans":
-            self.profiler_stop = end
-        elif event.cat == "overhead" and self.document.is_kineto:
-            self.skipped["events of the profiler's own overhead, which are on no thread"] += 1
-        elif event.cat != "gpu_user_annotation":  # Kineto derives these from the host's ranges.
-            self.host.append((event, start, end, flags))
+    def _is(self, site: I32, test: Callable[[Site], bool]) -> Bool:
+        return np.array(list(map(test, self.sites)), bool)[site]
 
-    def _pair_halves(self) -> None:
-        """Join begin and end events: by stack on a thread, and by id if they are asynchronous."""
-        stacks: dict[object, list[list[Any]]] = defaultdict(list)
-        spans: list[list[Any]] = []
-        for event, time in sorted(self.halves, key=lambda half: half[1]):
-            on_thread = event.ph in "BE"
-            stack = stacks[(event.pid, event.tid) if on_thread else _async_key(event)]
-            if event.ph in "Bb":
-                spans.append(
-                    [event, time, self.last_time, UNFINISHED | (0 if on_thread else DETACHED)]
-                )
-                stack.append(spans[-1])
-            elif stack:
-                # Asynchronous ranges that share an id need not nest, so the name chooses among them.
-                named = (i for i in reversed(range(len(stack))) if stack[i][0].name == event.name)
-                span = stack.pop(-1 if on_thread else next(named, -1))
-                span[2:] = time, span[3] & ~UNFINISHED
-            else:
-                self.skipped["end events that nothing began"] += 1
-        for span in spans:
-            self._sort_out_span(*span)
-
-    def _add_host_spans(self, tracks: Tracks) -> None:
-        rows: list[SpanRow] = []
-        arguments = []
-        for event, start, end, flags in self.host:
-            correlation = 0
-            if event.cat in _RUNTIME or (
-                not self.document.is_kineto and b'"correlation"' in bytes(event.args)
-            ):
-                given = event.arguments()
-                correlation = _number(given.get("correlation"), 0)
-                self.launchers.setdefault(correlation, event)
-                arguments += [
-                    (len(rows), *pair) for pair in self._call_arguments(given, correlation)
-                ]
-            # Kineto closes the Python frames that are still open when it stops.
-            if event.cat == "python_function" and end == self.profiler_stop:
-                flags |= UNFINISHED
-            is_marker = event.cat == "user_annotation" or flags & DETACHED
-            label = self._label(Kind.MARKER if is_marker else Kind.CALL, event)
-            rows.append(
-                (start, end, tracks.thread(event.pid, event.tid), label, flags, correlation)
+    def _timed_rows(self) -> Rows:
+        """It takes them from `self`, so that they can be freed."""
+        rows, self.rows = self.rows, self.rows.take(np.empty(0, int))
+        is_complete = self._is(rows.site, lambda site: site.ph == "X")
+        is_untimed = (rows.ts == NULL) | (is_complete & (rows.dur == NULL))
+        self.skipped["events without a time or a duration"] += int(is_untimed.sum())
+        rows = rows.take(~is_untimed)
+        rows.ts[:] += self.base
+        if len(rows) and max(rows.ts.max(), -rows.ts.min()) >= MAX_TIME:
+            raise Error(
+                f"{self.path}: with baseTimeNanoseconds, its times are out of range. Remove that key."
             )
-        spans = self._add_spans(rows)
-        add_arguments(
-            self.builder, ((spans[row], "string", name, value) for row, name, value in arguments)
-        )
+        rows.dur[rows.dur == NULL] = 0
+        return rows
 
-    def _call_arguments(self, given: dict[str, Any], correlation: int) -> list[tuple[str, object]]:
+    def _spans(self, rows: Rows) -> _Spans:
+        end = rows.ts + rows.dur
+        flags = np.zeros(len(rows), np.uint8)
+        spans = _Spans(rows.site, rows.ts, end, flags, rows.correlation, rows.args)
+        is_half = self._is(rows.site, lambda site: site.ph in ("B", "E", "b", "e"))
+        complete = spans.take(self._is(rows.site, lambda site: site.ph == "X"))
+        if not is_half.any():
+            return complete
+        own = rows.take(is_half)
+        begun, ender = halves.pair(own, self.sites)
+        self.skipped["end events that nothing began"] += len(own) - len(begun) - (ender >= 0).sum()
+        paired = spans.take(np.flatnonzero(is_half)[begun])
+        paired.end[:] = pick(own.ts, ender, end.max())
+        paired.flags[:] = UNFINISHED * (ender < 0) | DETACHED * (own.range[begun] > 0)
+        return _Spans.concat([complete, paired])
+
+    def _sort_out(self, spans: _Spans) -> tuple[_Spans, _Spans, _Spans]:
+        """The spans of threads, those of devices, and the records of synchronisation."""
+        is_kineto = self.document.is_kineto
+        on_device = self._is(spans.site, lambda site: site.cat in _DEVICE_KINDS)
+        if not is_kineto:
+            on_device[on_device] = per_distinct(
+                lambda args: "stream" in self.arguments(args), spans.args[on_device]
+            )
+        is_sync = self._is(spans.site, lambda site: site.cat == "cuda_sync")
+        is_window = self._is(spans.site, lambda site: (site.cat, site.pid) == ("Trace", "Spans"))
+        is_overhead = self._is(spans.site, lambda site: is_kineto and site.cat == "overhead")
+        reason = "events of the profiler's own overhead, which are on no thread"
+        self.skipped[reason] += int(is_overhead.sum())
+        # Kineto closes the Python frames that are still open when it stops.
+        is_python = self._is(spans.site, lambda site: site.cat == "python_function")
+        for stop in spans.end[is_window][-1:]:
+            spans.flags[is_python & (spans.end == stop)] |= UNFINISHED
+        # Kineto derives these from the host's ranges.
+        is_derived = self._is(spans.site, lambda site: site.cat == "gpu_user_annotation")
+        on_host = ~(on_device | is_sync | is_window | is_overhead | is_derived)
+        return spans.take(on_host), spans.take(on_device), spans.take(is_sync)
+
+    def _pids(self, host: _Spans) -> Counter[Id]:
+        pids: Counter[Id] = Counter()
+        for site, count in zip(self.sites, np.bincount(host.site).tolist(), strict=False):
+            pids[site.pid] += count
+        return +pids
+
+    def _add_host_spans(self, host: _Spans, syncs: _Spans) -> _Spans:
+        """Return the calls that may have launched something."""
+        is_call = self._is(host.site, lambda site: site.cat in _RUNTIME)
+        if not self.document.is_kineto:
+            is_call |= host.correlation != 0
+        host.correlation[~is_call] = 0
+        track = self._of_sites(host.site, self._thread)
+        numbers = self._add_spans(host, track, self._of_sites(host.site, self._host_label))
+        calls = host.take(is_call)
+        syncs = syncs.take(np.flatnonzero(syncs.correlation)[::-1])
+        sync_args = pick(syncs.args, locate(syncs.correlation, calls.correlation), 0)
+        self._add_arguments(numbers[is_call], self._call_arguments, calls.args, sync_args)
+        return calls.take(calls.correlation != 0)
+
+    def _call_arguments(self, own: int, of_sync: int) -> list[tuple[str, object]]:
         """What says which stream or event a call is about. A sync record joins its call here."""
-        sync = self.syncs.get(correlation, {})
-        return [(name, given[name]) for name in _HANDLES if name in given] + [
-            (ours, sync[theirs]) for theirs, ours in _SYNC_ARGS.items() if theirs in sync
-        ]
-
-    def _add_device_spans(self, tracks: Tracks) -> None:
-        rows: list[SpanRow] = []
-        dispatches, copies, arguments = [], [], []
-        self.launchers.pop(0, None)
-        for event, start, end, flags in self.device:
-            given = event.arguments()
-            correlation = _number(given.get("correlation"), 0)
-            launcher = self.launchers.get(correlation)
-            device, stream = (
-                _id(given.get("device"), event.pid),
-                _id(given.get("stream"), event.tid),
-            )
-            track = tracks.stream(launcher.pid if launcher else None, device, stream)
-            tid = tracks.number(launcher.tid) if launcher else NULL
-            kind = _DEVICE_KINDS[str(event.cat)]
-            if kind is Kind.KERNEL:
-                dispatches.append((len(rows), tid, *_geometry(given)))
-                arguments += [
-                    (len(rows), name, given[key])
-                    for key, name in _COLLECTIVE_ARGS.items()
-                    if key in given
-                ]
-            else:
-                copies.append((len(rows), tid, _number(given.get("bytes"), NULL)))
-            rows.append((start, end, track, self._label(kind, event), flags, correlation))
-        spans = self._add_spans(rows)
-        add_arguments(
-            self.builder, ((spans[row], "string", name, value) for row, name, value in arguments)
-        )
-        sizes = [f"{what}_size_{axis}" for what in ("workgroup", "grid") for axis in "xyz"]
-        for table, names, details in (
-            (Dispatches, ["event", "tid", "group_segment_size", *sizes], dispatches),
-            (Copies, ["event", "tid", "size"], copies),
-        ):
-            columns = _columns(names, details)
-            columns["event"] = [spans[row] for row in columns["event"]]
-            self.builder.add_details(table.of(**columns))
-
-    def _add_spans(self, rows: list[SpanRow]) -> list[int]:
-        names = ["start", "end", "track", "label", "flags", "correlation"]
-        numbers: list[int] = self.builder.add_spans(**_columns(names, rows)).tolist()
-        return numbers
-
-    def _add_instants(self, tracks: Tracks) -> None:
-        rows = [
-            (
-                time,
-                tracks.thread(event.pid, event.tid),
-                self._label(Kind.MEMORY if event.name == "[memory]" else Kind.MARKER, event),
-            )
-            for event, time in self.instants
-        ]
-        self.builder.add_instants(**_columns(["time", "track", "label"], rows))
-
-    def _add_counters(self, tracks: Tracks) -> None:
-        series = defaultdict(list)
-        for event, time in self.counters:
-            for key, value in event.arguments().items():
-                if isinstance(value, int | float):
-                    series[event.pid, f"{event.name} {key}", event.cat or ""].append((time, value))
-        for event, time in self.instants:
-            given = event.arguments() if event.name == "[memory]" else {}
-            if given.get("Device Type") == 1 and isinstance(given.get("Total Allocated"), int):
-                name = f"tensor_bytes [GPU {given.get('Device Id')}]"
-                series[event.pid, name, "memory"].append((time, given["Total Allocated"]))
-        for (pid, name, category), points in series.items():
-            self.builder.add_series(
-                Series(tracks.process(pid), name, category=category), *zip(*points, strict=True)
-            )
-
-    def _label(self, kind: Kind, event: Event) -> int:
-        return self.builder.label(
-            kind, event.cat or "", "" if event.name is None else str(event.name)
+        given, sync = self.arguments(own), self.arguments(of_sync)
+        return [(name, given[name]) for name in HANDLES if name in given] + _renamed(
+            sync, SYNC_ARGS
         )
 
+    def _add_device_spans(self, device: _Spans, launchers: _Spans) -> None:
+        def stream(site: int, args: int, launcher: int) -> int:
+            own, given = self.sites[site], self.arguments(args)
+            return self.tracks.stream(
+                self.sites[launcher].pid if launcher >= 0 else None,
+                _id(given.get("device"), own.pid),
+                _id(given.get("stream"), own.tid),
+            )
 
-def _async_key(event: Event) -> object:
-    ids = event.id2 or {"local": event.id}
-    return None if "global" in ids else event.pid, event.cat, event.scope, *ids.values()
+        launcher = pick(launchers.site, locate(launchers.correlation, device.correlation))
+        label = self._of_sites(device.site, lambda site: self._label(_DEVICE_KINDS[site.cat], site))
+        track = per_distinct(stream, device.site, device.args, launcher)
+        numbers = self._add_spans(device, track, label)
+        tid = per_distinct(
+            lambda site: self.tracks.number(self.sites[site].tid) if site >= 0 else NULL, launcher
+        )
+        is_copy = self._is(device.site, lambda site: _DEVICE_KINDS.get(site.cat) is Kind.COPY)
+        self._add_kernels(numbers[~is_copy], tid[~is_copy], device.args[~is_copy])
+        size = per_distinct(
+            lambda args: whole_number(self.arguments(args).get("bytes"), NULL), device.args[is_copy]
+        )
+        self.builder.add_details(Copies.of(event=numbers[is_copy], tid=tid[is_copy], size=size))
+
+    def _add_kernels(self, spans: I64, tid: I64, args: I32) -> None:
+        distinct, which = np.unique(args, return_inverse=True)
+        geometries = [_geometry(self.arguments(index)) for index in distinct.tolist()]
+        columns = np.array(geometries, np.int64).reshape(-1, 7)[which].T
+        sizes = dict(zip(["group_segment_size", *_SIZES], columns, strict=True))
+        self.builder.add_details(Dispatches.of(event=spans, tid=tid, **sizes))
+        self._add_arguments(
+            spans, lambda index: _renamed(self.arguments(index), COLLECTIVE_ARGS), args
+        )
+
+    def _add_spans(self, spans: _Spans, track: Ints, label: Ints) -> I64:
+        own = {name: getattr(spans, name) for name in ("start", "end", "flags", "correlation")}
+        return self.builder.add_spans(track=track, label=label, **own)
+
+    def _add_arguments(
+        self, spans: I64, describe: Callable[..., list[tuple[str, object]]], *columns: I32
+    ) -> None:
+        """Names and values come from a function that is called once for each distinct row."""
+        firsts, group = group_rows(*columns)
+        rows = zip(*(column[firsts].tolist() for column in columns), strict=True)
+        described, text = [describe(*row) for row in rows], self.builder.text
+        texts = [(text(name), text(str(value))) for pairs in described for name, value in pairs]
+        bounds = np.cumsum([0, *map(len, described)])
+        owner, place = expand_ranges(bounds[group], bounds[group + 1])
+        name, value = np.array(texts, np.int32).reshape(-1, 2)[place].T
+        add_argument_columns(self.builder, spans[owner], text("string"), name, value)
+
+    def _add_instants(self, instants: Rows) -> None:
+        def label(site: Site) -> int:
+            return self._label(Kind.MEMORY if site.name == "[memory]" else Kind.MARKER, site)
+
+        self.builder.add_instants(
+            time=instants.ts,
+            track=self._of_sites(instants.site, self._thread),
+            label=self._of_sites(instants.site, label),
+        )
+
+    def _add_counters(self) -> None:
+        for (pid, name, category), (times, values) in self.events.series.items():
+            series = Series(self.tracks.process(pid), name, category=category)
+            self.builder.add_series(series, np.asarray(times) + self.base, values)
+
+    def _thread(self, site: Site) -> int:
+        return self.tracks.thread(site.pid, site.tid)
+
+    def _host_label(self, site: Site) -> int:
+        is_marker = site.cat == "user_annotation" or site.ph == "b"
+        return self._label(Kind.MARKER if is_marker else Kind.CALL, site)
+
+    def _label(self, kind: Kind, site: Site) -> int:
+        return self.builder.label(kind, site.cat or "", "" if site.name is None else str(site.name))
 
 
-def _columns(names: list[str], rows: list[Any]) -> dict[str, list[int]]:
-    return {name: [row[i] for row in rows] for i, name in enumerate(names)}
+def _is_instant(site: Site) -> bool:
+    return site.ph in INSTANT_PHASES and not str(site.name).startswith(_WINDOW_MARKS)
 
 
-def _bounded(time: int) -> int:
-    return max(-MAX_TIME, min(time, MAX_TIME))
-
-
-def _number(value: object, missing: int) -> int:
-    if isinstance(value, str) and value.isdecimal() and len(value) < 19:
-        return int(value)
-    return int(value) if isinstance(value, int | float) and abs(value) < 2**63 else missing
+def _renamed(given: dict[str, Any], names: dict[str, str]) -> list[tuple[str, object]]:
+    return [(ours, given[theirs]) for theirs, ours in names.items() if theirs in given]
 
 
 def _id(value: object, missing: Id) -> Id:
@@ -294,8 +305,9 @@ def _id(value: object, missing: Id) -> Id:
 
 def _geometry(given: dict[str, Any]) -> list[int]:
     """Shared memory, workgroup size and grid size. Kineto counts the grid in blocks."""
-    shared, block, grid = given.get("shared memory"), given.get("block"), given.get("grid")
+    shared = whole_number(given.get("shared memory"), NULL)
+    block, grid = given.get("block"), given.get("grid")
     sizes = [*block, *grid] if isinstance(block, list) and isinstance(grid, list) else []
     if len(sizes) != 6 or not all(isinstance(size, int) and 0 <= size < 2**31 for size in sizes):
-        return [_number(shared, NULL), *[NULL] * 6]
-    return [_number(shared, NULL), *sizes[:3], *(sizes[i] * sizes[i + 3] for i in range(3))]
+        return [shared, *[NULL] * 6]
+    return [shared, *sizes[:3], *(sizes[i] * sizes[i + 3] for i in range(3))]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from pathlib import Path
 
-from longpole.formats.chrome.document import Document, Id, nanoseconds
+from longpole.formats.chrome.document import Document, Id
 from longpole.model.builder import Builder
 from longpole.model.system import Agent, Clock, Host, Process
 
@@ -13,17 +13,21 @@ _EARLIEST_WALL_NS = 10**18  # September 2001: no machine has been up for that lo
 
 
 class Tracks:
-    def __init__(self, path: Path, document: Document, host_pids: Counter[Id], builder: Builder):
-        self._path, self._document, self._builder = path, document, builder
+    def __init__(
+        self,
+        path: Path,
+        document: Document,
+        names: dict[tuple[Id, Id | None], str],
+        host_pids: Counter[Id],
+        first_time: int,
+        builder: Builder,
+    ) -> None:
+        self._path, self._document, self._names, self._builder = path, document, names, builder
         self._main_pid = max(host_pids, key=lambda pid: (pid != 0, host_pids[pid]), default=0)
+        self._on_wall_clock = document.base_time_nanoseconds or first_time > _EARLIEST_WALL_NS
         self._processes: dict[Id, int] = {}
         self._threads: dict[tuple[Id, Id], int] = {}
         self._numbers: dict[str, int] = {}
-        self._names: dict[tuple[Id, Id | None], str] = {}
-        for event in document.trace_events:
-            if event.ph == "M" and event.name in ("process_name", "thread_name"):
-                key = event.pid, event.tid if event.name == "thread_name" else None
-                self._names[key] = str(event.arguments().get("name", "")).strip()
 
     def thread(self, pid: Id, tid: Id) -> int:
         if (track := self._threads.get((pid, tid))) is None:
@@ -60,8 +64,6 @@ class Tracks:
     def _describe(self, pid: Id) -> Process:
         document = self._document
         rank, size = map((document.distributed_info or {}).get, ("rank", "world_size"))
-        first_time = next((nanoseconds(event.ts) for event in document.trace_events if event.ts), 0)
-        on_wall_clock = document.base_time_nanoseconds or first_time > _EARLIEST_WALL_NS
         return Process(
             pid=self.number(pid),
             source=str(self._path),
@@ -70,8 +72,8 @@ class Tracks:
             rank=rank if isinstance(rank, int) else None,
             world_size=size if isinstance(size, int) else None,
             command=self._names.get((pid, None)) or (pid if isinstance(pid, str) else None),
-            clock=Clock.WALL if on_wall_clock else Clock.UNKNOWN,
-            wall_offset=0 if on_wall_clock else None,
+            clock=Clock.WALL if self._on_wall_clock else Clock.UNKNOWN,
+            wall_offset=0 if self._on_wall_clock else None,
         )
 
     def _agent(self, device: int) -> Agent:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from longpole.formats.records import Records
+from longpole.formats.records import Records, rows_of
 from longpole.formats.rocpd.schema import xyz
 from longpole.formats.rocprofv3 import agents
 from longpole.formats.rocprofv3.csv_sets import SHAPES, CsvSet, read_sets
@@ -17,8 +17,6 @@ from longpole.model.builder import Builder
 from longpole.model.columns import (
     I64,
     NULL,
-    Bool,
-    Ints,
     group_rows,
     locate,
     locate_rows,
@@ -42,13 +40,9 @@ def read(paths: list[Path], builder: Builder) -> None:
         tables = {kind: run.table(kind) for kind in SHAPES}
         owners = _owners(tables)
         for key in dict.fromkeys(np.concatenate(list(owners.values())).tolist()):
-            own = {kind: _rows(rows, owners[kind] == key) for kind, rows in tables.items()}
+            own = {kind: rows_of(rows, owners[kind] == key) for kind, rows in tables.items()}
             own["agents"] = own["agents"] if len(own["agents"]["guid"]) else tables["agents"]
             _Process(run, own, builder).read()
-
-
-def _rows(table: Columns, which: Ints | Bool) -> Columns:
-    return {name: column[which] for name, column in table.items()}
 
 
 def _owners(tables: dict[str, Columns]) -> dict[str, I64]:
@@ -161,7 +155,7 @@ class _Process:
         # ROCm 6.2 gives a traced kernel no dispatch id.
         key = "correlation_id" if (traced["dispatch_id"] == NULL).any() else "dispatch_id"
         only_counted = _counted_kernels(counted, key, self.builder, self.process.source)
-        only_counted = _rows(only_counted, ~np.isin(only_counted[key], traced[key]))
+        only_counted = rows_of(only_counted, ~np.isin(only_counted[key], traced[key]))
         rows = {
             name: np.concatenate([column, only_counted[name]]) for name, column in traced.items()
         }
@@ -265,7 +259,7 @@ class _Process:
         times = [[t["start_timestamp"], t["end_timestamp"]] for t in (rows, scratch)]
         same = locate_rows(*times)
         sizes = or_else(scratch["allocation_size"], pick(rows["allocation_size"], same, NULL))
-        rows = _rows(rows, ~np.isin(np.arange(len(rows["guid"])), same))
+        rows = rows_of(rows, ~np.isin(np.arange(len(rows["guid"])), same))
         self.records.allocations(
             **_timed(rows),
             name=rows["operation"],
@@ -317,7 +311,7 @@ def _timed(rows: Columns) -> Columns:
 def _counted_kernels(rows: Columns, key: str, builder: Builder, source: str) -> Columns:
     """A row for each dispatch that has counters. Streamed ones date it by their samples."""
     firsts, dispatch = group_rows(rows[key])
-    kernels = _rows(rows, firsts)
+    kernels = rows_of(rows, firsts)
     last = max_by(dispatch, rows["timestamp"], len(firsts))
     if (is_untimed := (kernels["start_timestamp"] == NULL) & (last == NULL)).any():
         message = (

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
+import zlib
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from longpole.errors import Error
-from longpole.formats.csv_text import CsvFile, find_header
-from longpole.formats.files import read_text
+from longpole.formats.csv_text import CsvFile, Header, find_header
+from longpole.formats.files import as_utf8
+from longpole.formats.records import rows_of
 from longpole.formats.rocpd.schema import xyz
 from longpole.formats.rocprofv3 import agents
 from longpole.formats.sniff import Sniff
@@ -79,8 +80,14 @@ def _shape_of(names: set[str]) -> str | None:
     return next((kind for kind, s in SHAPES.items() if names.issuperset(s.telling.split())), None)
 
 
+def _header(file: Sniff) -> Header | None:
+    if re.match(rb'\[?\s*\{\s*"', file.text):
+        return None
+    return find_header(as_utf8(file.head[:65536]).decode(errors="replace"), _shape_of)
+
+
 def _kind(file: Sniff) -> str | None:
-    header = find_header(file.text[:65536].decode(errors="replace"), _shape_of)
+    header = _header(file)
     return _shape_of(set(header.names)) if header else None
 
 
@@ -116,16 +123,13 @@ class CsvSet:
 
 def read_sets(paths: list[Path], builder: Builder) -> list[CsvSet]:
     sets: dict[tuple[Path, str], CsvSet] = {}
-    seen: dict[bytes, Path] = {}
+    seen: dict[object, Path] = {}
     for path in sorted(paths, key=lambda path: prefix_of(path) is None):
-        data, repairs = read_text(path)
-        for repair in repairs:
-            builder.warn("invalid_text", f"{path}: {repair}")
-        kind, columns = _read_file(path, data.decode().lstrip("\ufeff"), builder)
+        kind, columns = _read_file(path, builder)
+        identity = kind, *(zlib.crc32(column.data) for column in columns.values())
         # Every run on a machine has the same agents.
-        if kind != "agents" and seen.setdefault(hashlib.sha256(data).digest(), path) != path:
-            first = seen[hashlib.sha256(data).digest()]
-            builder.warn("duplicate_recording", f"{path} repeats {first}. It counts once.")
+        if kind != "agents" and len(columns["guid"]) and seen.setdefault(identity, path) != path:
+            builder.warn("duplicate_recording", f"{path} repeats {seen[identity]}. It counts once.")
             continue
         prefix = prefix_of(path)
         if prefix is None:
@@ -139,18 +143,22 @@ def read_sets(paths: list[Path], builder: Builder) -> list[CsvSet]:
     return list(sets.values())
 
 
-def _read_file(path: Path, text: str, builder: Builder) -> tuple[str, Columns]:
-    header = find_header(text, _shape_of)
+def _read_file(path: Path, builder: Builder) -> tuple[str, Columns]:
+    header = _header(Sniff(path))
     if header is None or (kind := _shape_of(set(header.names))) is None:
-        raise Error(f"{path}: its header is too far down. Remove the lines above it.")
-    shape = SHAPES[kind]
-    columns = CsvFile(path, text, header, builder).columns(
+        raise Error(f"{path}: it changed while it was being read. Try again.")
+    shape, file = SHAPES[kind], CsvFile(path, header, builder)
+    columns = file.columns(
         f"{_OWNER.integers} {shape.integers}".split(),
         f"{_OWNER.texts} {shape.texts}".split(),
         shape.reals.split(),
     )
     if "start_timestamp" in header.names:
-        columns = _with_sound_times(path, columns, text.endswith(("\n", "\r")), builder)
+        columns = _with_sound_times(path, columns, file.ends_well, builder)
+    elif header.names[-1] == "counter_value" and not file.ends_well:
+        builder.warn(
+            "cut_off", f"{path}: Its last line has no ending, so that value may lack digits."
+        )
     return kind, columns
 
 
@@ -168,4 +176,4 @@ def _with_sound_times(path: Path, rows: Columns, ends_well: bool, builder: Build
             f"{path}: every time ends in 0, as after a spreadsheet has kept only 15 digits. Times "
             f"may be off by {unit:,} ns.",
         )
-    return {name: column[keep] for name, column in rows.items()}
+    return rows_of(rows, keep) if lost else rows

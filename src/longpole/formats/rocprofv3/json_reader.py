@@ -4,92 +4,34 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Callable, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
 
-from longpole.formats.json_text import decode_file
-from longpole.formats.records import Records, add_arguments
-from longpole.formats.rocprofv3 import agents
+from longpole.formats.json_stream.reader import ANY, Batches, Listed, Place, read_json, records_in
+from longpole.formats.records import Records, add_argument_columns, rows_of
+from longpole.formats.rocprofv3 import agents, json_records
+from longpole.formats.rocprofv3.json_records import Batch, joined, number
 from longpole.formats.sniff import Sniff
+from longpole.formats.sqlite import Columns
 from longpole.model import domains
-from longpole.model.builder import Builder
-from longpole.model.columns import I64, NULL, locate, signed
+from longpole.model.builder import MAX_TIME, Builder
+from longpole.model.columns import I64, NULL, Bool, locate, or_else, per_distinct, pick, signed
 from longpole.model.events import DETACHED, CounterValues
 from longpole.model.system import Clock, CodeObject, Counter, Host, KernelSymbol, Process
 
 _KEY = "rocprofiler-sdk-tool"
 _STORAGE = {1: "FILE", 2: "MEMORY"}
-R = TypeVar("R")
+_FREE_RANGES = "roctxProcessRangeA", "roctxRangeStartA", "roctxRangeStop"
+_Time = Annotated[int, msgspec.Meta(gt=-MAX_TIME, lt=MAX_TIME)]
 D = TypeVar("D", Host, CodeObject, KernelSymbol, Counter)
 
 
-class _Handle(msgspec.Struct, gc=False, frozen=True):
-    handle: int | None = None
-
-
-class _Correlation(msgspec.Struct, gc=False, frozen=True):
-    internal: int = 0
-    external: int = 0
-
-
-class _Size(msgspec.Struct, gc=False, frozen=True):
-    x: int | None = None
-    y: int | None = None
-    z: int | None = None
-
-
-class _Dispatch(msgspec.Struct, gc=False, frozen=True):
-    agent_id: _Handle = _Handle()
-    queue_id: _Handle = _Handle()
-    kernel_id: int | None = None
-    dispatch_id: int | None = None
-    private_segment_size: int | None = None
-    group_segment_size: int | None = None
-    workgroup_size: _Size = _Size()
-    grid_size: _Size = _Size()
-
-
-class _Record(msgspec.Struct, gc=False):
-    """Any kind of record. Each has only some of these."""
-
-    kind: int = -1
-    operation: int = -1
-    thread_id: int | None = None
-    correlation_id: _Correlation = _Correlation()
-    start_timestamp: int | None = None
-    end_timestamp: int | None = None
-    args: list[dict[str, Any]] | None = None
-    dispatch_info: _Dispatch = _Dispatch()
-    stream_id: _Handle = _Handle()
-    queue_id: _Handle = _Handle()
-    agent_id: _Handle = _Handle()
-    src_agent_id: _Handle = _Handle()
-    dst_agent_id: _Handle = _Handle()
-    bytes: int | None = None
-    allocation_size: int | None = None
-    address: Any = None
-    src_address: Any = None
-    dst_address: Any = None
-
-
-class _Value(msgspec.Struct, gc=False):
-    counter_id: _Handle = _Handle()
-    value: float | None = None
-
-
-class _Counted(msgspec.Struct, gc=False):
-    dispatch_data: _Record
-    records: list[_Value] = []
-    thread_id: int | None = None
-
-
 class _Callbacks(msgspec.Struct):
-    counter_collection: list[_Counted] = []
+    counter_collection: Batches[Batch] = msgspec.field(default_factory=Batches)
 
 
 class _Kind(msgspec.Struct):
@@ -104,28 +46,28 @@ class _Pair(msgspec.Struct):
 
 class _Strings(msgspec.Struct):
     buffer_records: list[_Kind] = []
-    marker_api: list[_Pair] = []
+    marker_api: Batches[list[_Pair]] = msgspec.field(default_factory=Batches)
     correlation_id: dict[str, list[_Pair]] = {}
 
 
 class _Metadata(msgspec.Struct):
     pid: int = 0
     node: dict[str, Any] = {}
-    init_time: int | None = None
-    fini_time: int | None = None
+    init_time: _Time | None = None
+    fini_time: _Time | None = None
     command: list[str] = []
-    config: dict[str, object] = {}
+    config: dict[str, Any] = {}
 
 
 class _Run(msgspec.Struct):
     metadata: _Metadata = msgspec.field(default_factory=_Metadata)
     strings: _Strings = msgspec.field(default_factory=_Strings)
     callback_records: _Callbacks = msgspec.field(default_factory=_Callbacks)
-    buffer_records: dict[str, list[_Record]] = {}
+    buffer_records: dict[str, Batches[Batch]] = {}
     agents: list[dict[str, Any]] = []
     counters: list[dict[str, Any]] = []
     code_objects: list[dict[str, Any]] = []
-    kernel_symbols: list[dict[str, Any]] = []
+    kernel_symbols: Batches[list[dict[str, Any]]] = msgspec.field(default_factory=Batches)
 
 
 class _Document(msgspec.Struct):
@@ -137,9 +79,15 @@ def recognises(file: Sniff) -> bool:
 
 
 def read(paths: list[Path], builder: Builder) -> None:
+    in_run: dict[Place, Listed] = json_records.lists(builder.text)
+    in_run |= {
+        ("kernel_symbols",): Listed.decoded(dict),
+        ("strings", "marker_api"): Listed.decoded(_Pair),
+    }
+    lists = {(_KEY, ANY, *place): listed for place, listed in in_run.items()}
     seen: dict[object, Path] = {}
     for path in paths:
-        for run in decode_file(path, builder, "rocprofv3 trace", _decode).runs:
+        for run in read_json(path, builder, "rocprofv3 trace", _Document, lists).runs:
             facts = run.metadata
             identity = facts.pid, facts.init_time, facts.fini_time, str(facts.node)
             if facts.init_time is None or seen.setdefault(identity, path) == path:
@@ -148,10 +96,6 @@ def read(paths: list[Path], builder: Builder) -> None:
                 builder.warn(
                     "duplicate_recording", f"{path} repeats {seen[identity]}. It counts once."
                 )
-
-
-def _decode(data: bytes) -> _Document:
-    return msgspec.json.decode(data, type=_Document)
 
 
 class _Process:
@@ -174,42 +118,49 @@ class _Process:
 
     def read(self) -> None:
         self._describe()
-        by_kind = {kind: self._timed(kind, rows) for kind, rows in self.run.buffer_records.items()}
-        self._read_kernels(by_kind.pop("kernel_dispatch", []))
-        self._read_copies(by_kind.pop("memory_copy", []))
+        self._read_kernels(self._take(json_records.kernels([]), "kernel_dispatch").columns)
+        self._read_copies(self._take(json_records.copies([]), "memory_copy").columns)
         self._read_allocations(
-            by_kind.pop("memory_allocation", []) + by_kind.pop("scratch_memory", [])
+            self._take(json_records.allocations([]), "memory_allocation", "scratch_memory").columns
         )
-        self._read_calls([row for rows in by_kind.values() for row in rows])
+        no_calls = json_records.calls([], self.builder.text)
+        self._read_calls(self._take(no_calls, *self.run.buffer_records))
 
-    def _timed(self, kind: str, rows: list[_Record]) -> list[_Record]:
-        timed = [row for row in rows if None not in (row.start_timestamp, row.end_timestamp)]
-        if lost := len(rows) - len(timed):
-            message = (
-                f"{self.path}: skipped {lost:,} records of {kind}, which have no start and end."
-            )
-            self.builder.warn("skipped_events", message)
-        return timed
+    def _take(self, empty: Batch, *kinds: str) -> Batch:
+        """The records of these kinds that have their times. The run holds them no longer."""
+        parts = []
+        for kind in kinds:
+            own = self.run.buffer_records.pop(kind, Batches()).parts
+            if lost := sum(np.count_nonzero(~_is_timed(part.columns)) for part in own):
+                message = f"skipped {lost:,} records of {kind}, which have no start and end."
+                self.builder.warn("skipped_events", f"{self.path}: {message}")
+            parts += own
+        whole = joined(empty, parts)
+        is_timed = _is_timed(whole.columns)
+        if details := whole.details:
+            details = rows_of(details, is_timed[details["row"]])
+            details["row"] = (np.cumsum(is_timed) - 1)[details["row"]]
+        return Batch(rows_of(whole.columns, is_timed), details)
 
     def _describe(self) -> None:
         process = self.process
         for properties in self.run.agents:
             agent = agents.from_properties(properties)
             process.agents[agent.id] = agent
-            self.agent_ids[_number(properties.get("id"))] = agent.id
+            self.agent_ids[number(properties.get("id"))] = agent.id
         for row in self.run.code_objects:
             code = _described(
                 CodeObject,
                 row,
-                id=_number(row.get("code_object_id")) or 0,
-                agent_id=self.agent_ids.get(_number(row.get("agent_id"))),
-                storage_type=_STORAGE.get(_number(row.get("storage_type")) or 0),
+                id=number(row.get("code_object_id")) or 0,
+                agent_id=self.agent_ids.get(number(row.get("agent_id"))),
+                storage_type=_STORAGE.get(number(row.get("storage_type")) or 0),
             )
             process.code_objects[code.id] = code
-        for row in self.run.kernel_symbols:
+        for row in records_in(self.run.kernel_symbols):
             name = row.get("formatted_kernel_name") or row.get("kernel_name")
-            if id := _number(row.get("kernel_id")):
-                code_id = _number(row.get("code_object_id")) or 0
+            if id := number(row.get("kernel_id")):
+                code_id = number(row.get("code_object_id")) or 0
                 process.symbols[id] = _described(
                     KernelSymbol,
                     row,
@@ -218,143 +169,90 @@ class _Process:
                     display_name=name and str(name),
                 )
         for row in self.run.counters:
-            id, name = _number(row.get("id")) or 0, str(row.get("name", ""))
-            agent_id = self.agent_ids.get(_number(row.get("agent_id")))
+            id, name = number(row.get("id")) or 0, str(row.get("name", ""))
+            agent_id = self.agent_ids.get(number(row.get("agent_id")))
             process.counters[id] = _described(
                 Counter, row, id=id, name=name, symbol=name, agent_id=agent_id, target_arch="GPU"
             )
 
-    def _read_kernels(self, traced: list[_Record]) -> None:
-        counted = self.run.callback_records.counter_collection
-        known = {row.dispatch_info.dispatch_id for row in traced}
-        rows = traced + [
-            msgspec.structs.replace(c.dispatch_data, thread_id=c.thread_id)
-            for c in counted
-            if c.dispatch_data.dispatch_info.dispatch_id not in known
-        ]
-        info = [row.dispatch_info for row in rows]
-        labels = {
-            pair.key: pair.value for pair in self.run.strings.correlation_id.get("external", [])
-        }
-        plain = "kernel_id", "dispatch_id", "private_segment_size", "group_segment_size"
-        columns = {name: _numbers(getattr(i, name) for i in info) for name in plain}
-        spans = self.records.kernels(
-            **_common(rows),
-            **columns,
-            **{
-                f"{size}_{axis}": _numbers(getattr(getattr(i, size), axis) for i in info)
-                for size in ("workgroup_size", "grid_size")
-                for axis in "xyz"
-            },
-            name=self._texts(info, self._kernel_name),
-            agent_id=self._agents([i.agent_id for i in info]),
-            queue_id=_numbers(i.queue_id.handle for i in info),
-            stream_id=_numbers(row.stream_id.handle for row in rows),
-            region_name=self._texts(rows, lambda row: labels.get(row.correlation_id.external)),
+    def _read_kernels(self, traced: Columns) -> None:
+        counted = joined(
+            json_records.counted([]), self.run.callback_records.counter_collection.parts
         )
-        values = [
-            (c.dispatch_data.dispatch_info.dispatch_id, v) for c in counted for v in c.records
-        ]
-        ids = _numbers(value.counter_id.handle or 0 for _, value in values)
-        for id in np.unique(ids).tolist():
+        untraced = ~np.isin(counted.columns["dispatch_id"], traced["dispatch_id"])
+        rows = {n: np.append(column, counted.columns[n][untraced]) for n, column in traced.items()}
+        regions = self.run.strings.correlation_id.get("external", [])
+        region = self._texts_of(regions, rows.pop("region"))
+        rows |= {name: or_else(rows[name], 0) for name in ("start", "end")}
+        rows["agent_id"] = self._agents(rows["agent_id"])
+        name = per_distinct(self._kernel_name, rows["kernel_id"])
+        spans = self.records.kernels(**rows, name=name, region_name=region)
+
+        values = counted.details
+        for id in np.unique(values["counter_id"]).tolist():
             self.process.counters.setdefault(id, Counter(id, f"counter {id}", f"counter {id}"))
+        kernel = locate(rows["dispatch_id"], counted.columns["dispatch_id"])
         self.builder.add_details(
             CounterValues.of(
-                event=spans[locate(columns["dispatch_id"], _numbers(id for id, _ in values))],
-                counter_id=ids,
-                value=np.array([value.value for _, value in values], float),
+                event=spans[kernel[values["row"]]],
+                counter_id=values["counter_id"],
+                value=values["value"].view(float),
             )
         )
 
-    def _read_copies(self, rows: list[_Record]) -> None:
-        self.records.copies(
-            **_common(rows),
-            name=self._texts(rows, self._operation),
-            src_agent_id=self._agents([row.src_agent_id for row in rows]),
-            dst_agent_id=self._agents([row.dst_agent_id for row in rows]),
-            src_address=_numbers(_number(row.src_address) for row in rows),
-            dst_address=_numbers(_number(row.dst_address) for row in rows),
-            stream_id=_numbers(row.stream_id.handle or 0 for row in rows),
-            size=_numbers(row.bytes for row in rows),
-        )
+    def _read_copies(self, rows: Columns) -> None:
+        name = per_distinct(self._operation, rows.pop("kind"), rows.pop("operation"))
+        rows |= {end: self._agents(rows[end]) for end in ("src_agent_id", "dst_agent_id")}
+        rows["stream_id"] = or_else(rows["stream_id"], 0)
+        self.records.copies(**rows, name=name)
 
-    def _read_allocations(self, rows: list[_Record]) -> None:
-        self.records.allocations(
-            **_common(rows),
-            name=self._texts(rows, self._operation),
-            agent_id=self._agents([row.agent_id for row in rows]),
-            queue_id=_numbers(row.queue_id.handle for row in rows),
-            address=_numbers(_number(row.address) for row in rows),
-            size=_numbers(row.allocation_size for row in rows),
-        )
+    def _read_allocations(self, rows: Columns) -> None:
+        name = per_distinct(self._operation, rows.pop("kind"), rows.pop("operation"))
+        rows["agent_id"] = self._agents(rows["agent_id"])
+        self.records.allocations(**rows, name=name)
 
-    def _read_calls(self, rows: list[_Record]) -> None:
-        messages = {pair.key: pair.value for pair in self.run.strings.marker_api}
+    def _read_calls(self, calls: Batch) -> None:
+        rows, texts = calls.columns, self.builder.texts
+        kind = rows.pop("kind")
+        name = per_distinct(self._operation, kind, rows.pop("operation"))
+        flags = DETACHED * per_distinct(lambda text: texts[text] in _FREE_RANGES, name)
+        category = per_distinct(lambda kind: self.builder.text(self._kind(kind).kind), kind)
+        is_marker = per_distinct(lambda text: domains.is_marker_category(texts[text]), category)
+        messages = [pair for pair in records_in(self.run.strings.marker_api) if pair.value]
+        message = self._texts_of(messages, rows["correlation"])
+        name = np.where(is_marker & (message >= 0), message, name)
+        spans = self.records.calls_and_marks(**rows, name=name, category=category, flags=flags)
+        owner = spans[calls.details.pop("row")]
+        add_argument_columns(self.builder, owner[owner >= 0], **rows_of(calls.details, owner >= 0))
 
-        def name(row: _Record) -> str:
-            is_marker = domains.is_marker_category(self._kind(row).kind)
-            return (is_marker and messages.get(row.correlation_id.internal)) or self._operation(row)
-
-        free = "roctxProcessRangeA", "roctxRangeStartA", "roctxRangeStop"
-        spans = self.records.calls_and_marks(
-            **_common(rows),
-            name=self._texts(rows, name),
-            category=self._texts(rows, lambda row: self._kind(row).kind),
-            flags=[DETACHED * (self._operation(row) in free) for row in rows],
-        )
-        add_arguments(
-            self.builder,
-            (
-                (span, str(arg.get("type", "")), str(arg.get("name", "")), arg.get("value", ""))
-                for span, row in zip(spans.tolist(), rows, strict=True)
-                if span >= 0
-                for arg in row.args or []
-            ),
-        )
-
-    def _kind(self, row: _Record) -> _Kind:
+    def _kind(self, kind: int) -> _Kind:
         kinds = self.run.strings.buffer_records
-        return kinds[row.kind] if 0 <= row.kind < len(kinds) else _Kind(f"kind {row.kind}")
+        return kinds[kind] if 0 <= kind < len(kinds) else _Kind(f"kind {kind}")
 
-    def _operation(self, row: _Record) -> str:
-        kind = self._kind(row)
-        is_named = 0 <= row.operation < len(kind.operations)
-        return kind.operations[row.operation] if is_named else f"{kind.kind} {row.operation}"
-
-    def _kernel_name(self, info: _Dispatch) -> str:
-        symbol = self.process.symbols.get(info.kernel_id or 0)
-        return (symbol and symbol.display_name) or f"kernel {info.kernel_id}"
-
-    def _texts(self, rows: Sequence[R], text: Callable[[R], str | None]) -> I64:
-        return np.array(
-            [-1 if t is None else self.builder.text(t) for t in map(text, rows)], np.int64
+    def _operation(self, kind: int, operation: int) -> int:
+        own = self._kind(kind)
+        is_named = 0 <= operation < len(own.operations)
+        return self.builder.text(
+            own.operations[operation] if is_named else f"{own.kind} {operation}"
         )
 
-    def _agents(self, handles: list[_Handle]) -> I64:
-        return _numbers(self.agent_ids.get(h.handle, h.handle or None) for h in handles)
+    def _kernel_name(self, id: int) -> int:
+        symbol = self.process.symbols.get(id)
+        unknown = "kernel" if id == NULL else f"kernel {id}"
+        return self.builder.text((symbol and symbol.display_name) or unknown)
+
+    def _texts_of(self, pairs: list[_Pair], keys: I64) -> I64:
+        """-1 for a key that no pair has."""
+        known = np.array([signed(pair.key) for pair in pairs], np.int64)
+        texts = np.array([self.builder.text(pair.value) for pair in pairs], np.int64)
+        return pick(texts, locate(known, keys))
+
+    def _agents(self, handles: I64) -> I64:
+        return per_distinct(lambda handle: self.agent_ids.get(handle, handle or NULL), handles)
 
 
-def _common(rows: list[_Record]) -> dict[str, I64]:
-    return {
-        "start": _numbers(row.start_timestamp or 0 for row in rows),
-        "end": _numbers(row.end_timestamp or 0 for row in rows),
-        "correlation": _numbers(row.correlation_id.internal for row in rows),
-        "tid": _numbers(row.thread_id for row in rows),
-    }
-
-
-def _numbers(values: Any) -> I64:
-    return np.array([NULL if value is None else signed(value) for value in values], np.int64)
-
-
-def _number(value: object) -> int | None:
-    """Versions differ in how they write a handle or an address."""
-    if isinstance(value, dict):
-        value = value.get("handle", value.get("value"))
-    try:
-        return signed(int(value, 0) if isinstance(value, str) else int(value))  # type: ignore[call-overload]
-    except (TypeError, ValueError, OverflowError):
-        return None
+def _is_timed(rows: Columns) -> Bool:
+    return np.asarray((rows["start"] != NULL) & (rows["end"] != NULL))
 
 
 def _described(cls: type[D], row: dict[str, Any], **given: Any) -> D:
@@ -364,5 +262,5 @@ def _described(cls: type[D], row: dict[str, Any], **given: Any) -> D:
             given["extdata"] = json.dumps(row, separators=(",", ":"))
         elif field.name in row and field.name not in given:
             value = row[field.name]
-            given[field.name] = _number(value) if "int" in str(field.type) else str(value)
+            given[field.name] = number(value) if "int" in str(field.type) else str(value)
     return cls(**given)

@@ -1,0 +1,224 @@
+/* Scans a run of JSON objects, checks them strictly, and picks out the members that a format wants.
+ *
+ * The text ends in a zero byte. JSON allows that nowhere, so it stops every loop, and no function
+ * looks past a byte that it has not checked. Each returns what follows its value, or NULL if the
+ * value is not whole and valid. The plain twin is in tests/formats/test_json_records.py. */
+#include <stdint.h>
+#include <string.h>
+
+#define MISSING INT64_MIN
+#define ODD (INT64_MIN + 1) /* Given, but not as a plain number that fits. */
+enum { GROUPS = 2, NONE = -1, TOP = -2 };
+enum use { COPIED, WHOLE, THOUSANDTHS, ENTERED };
+
+struct field {
+    const char *key;
+    int64_t length;
+    int64_t parent; /* TOP, or the field that is entered to find this one. */
+    int64_t use;
+    int64_t output; /* The group that it is copied to, or its column of numbers. */
+};
+
+struct scan {
+    const struct field *fields;
+    int64_t field_count, deepest;
+    int64_t *numbers;
+    char *group[GROUPS];
+};
+
+static const char *value(struct scan *scan, const char *at, int64_t depth, int64_t parent);
+
+static int is_digit(char c)
+{
+    return c >= '0' && c <= '9';
+}
+
+static const char *spaces(const char *at)
+{
+    while (*at == ' ' || *at == '\n' || *at == '\t' || *at == '\r')
+        at++;
+    return at;
+}
+
+static const char *digits(const char *at)
+{
+    if (!is_digit(*at))
+        return NULL;
+    while (is_digit(*at))
+        at++;
+    return at;
+}
+
+static const char *number(const char *at)
+{
+    at += *at == '-';
+    at = *at == '0' ? at + 1 : digits(at);
+    if (at && *at == '.')
+        at = digits(at + 1);
+    if (at && (*at == 'e' || *at == 'E'))
+        at = digits(at + 1 + (at[1] == '+' || at[1] == '-'));
+    return at;
+}
+
+/* The code of an escape such as \u00e9, or -1. */
+static int code_unit(const char *at)
+{
+    if (at[0] != '\\' || at[1] != 'u')
+        return -1;
+    int code = 0;
+    for (int i = 2; i < 6; i++) {
+        int letter = (at[i] | 32) - 'a';
+        if (!is_digit(at[i]) && (letter < 0 || letter > 5))
+            return -1;
+        code = 16 * code + (is_digit(at[i]) ? at[i] - '0' : 10 + letter);
+    }
+    return code;
+}
+
+static const char *escape(const char *at)
+{
+    if (at[1] && strchr("\"\\/bfnrt", at[1]))
+        return at + 2;
+    int code = code_unit(at);
+    if (code < 0xd800 || code > 0xdfff)
+        return code < 0 ? NULL : at + 6;
+    int second = code < 0xdc00 ? code_unit(at + 6) : -1;
+    return second >= 0xdc00 && second <= 0xdfff ? at + 12 : NULL;
+}
+
+static const char *string(const char *at)
+{
+    for (at++; at; at = escape(at)) {
+        while ((unsigned char)*at >= ' ' && *at != '"' && *at != '\\')
+            at++;
+        if (*at != '\\')
+            return *at == '"' ? at + 1 : NULL;
+    }
+    return NULL;
+}
+
+/* A valid value as an integer, with `places` of its decimals. Halves round away from zero. */
+static int64_t scaled(const char *at, const char *end, int places)
+{
+    if (*at == 'n')
+        return MISSING;
+    int sign = *at == '-' ? -1 : 1;
+    at += sign < 0;
+    const char *point = digits(at);
+    if (!point || point - at + places > 19)
+        return ODD;
+    if (point != end && (!places || *point != '.' || digits(point + 1) != end))
+        return ODD;
+    uint64_t result = 0;
+    for (; at < point; at++)
+        result = 10 * result + (uint64_t)(*at - '0');
+    at += at < end;
+    for (int i = 0; i < places; i++)
+        result = 10 * result + (uint64_t)(at < end ? *at++ - '0' : 0);
+    result += at < end && *at >= '5';
+    return result < 1ULL << 62 ? sign * (int64_t)result : ODD;
+}
+
+static const struct field *find(const struct scan *scan, int64_t parent, const char *key,
+                                int64_t length)
+{
+    for (int64_t i = 0; parent != NONE && i < scan->field_count; i++) {
+        const struct field *field = &scan->fields[i];
+        if (field->length == length && field->parent == parent && *field->key == *key &&
+            !memcmp(field->key, key, (size_t)length))
+            return field;
+    }
+    return NULL;
+}
+
+static const char *member(struct scan *scan, const char *key, int64_t depth, int64_t parent)
+{
+    const char *at = *key == '"' ? string(key) : NULL;
+    if (!at)
+        return NULL;
+    const struct field *field = find(scan, parent, key + 1, at - key - 2);
+    if (*(at = spaces(at)) != ':')
+        return NULL;
+    at = spaces(at + 1);
+    int is_entered = field && field->use == ENTERED;
+    const char *end = value(scan, at, depth, is_entered ? field - scan->fields : NONE);
+    if (!end || !field || is_entered)
+        return end;
+    if (field->use == COPIED) {
+        char **out = &scan->group[field->output];
+        *(*out)++ = ',';
+        *out = mempcpy(*out, key, (size_t)(end - key));
+    } else {
+        scan->numbers[field->output] = scaled(at, end, field->use == THOUSANDTHS ? 3 : 0);
+    }
+    return end;
+}
+
+static const char *container(struct scan *scan, const char *at, int64_t depth, int64_t parent)
+{
+    char closer = *at == '{' ? '}' : ']';
+    if (depth > scan->deepest)
+        return NULL;
+    if (*(at = spaces(at + 1)) == closer)
+        return at + 1;
+    for (;; at = spaces(at + 1)) {
+        at = closer == '}' ? member(scan, at, depth, parent) : value(scan, at, depth, NONE);
+        if (!at)
+            return NULL;
+        if (*(at = spaces(at)) != ',')
+            return *at == closer ? at + 1 : NULL;
+    }
+}
+
+static const char *value(struct scan *scan, const char *at, int64_t depth, int64_t parent)
+{
+    switch (*at) {
+    case '"':
+        return string(at);
+    case '{':
+    case '[':
+        return container(scan, at, depth + 1, parent);
+    case 't':
+        return strncmp(at, "true", 4) ? NULL : at + 4;
+    case 'f':
+        return strncmp(at, "false", 5) ? NULL : at + 5;
+    case 'n':
+        return strncmp(at, "null", 4) ? NULL : at + 4;
+    default:
+        return number(at);
+    }
+}
+
+/* Takes objects with commas between them until one is not whole and valid. Returns their number.
+ *
+ * Each gets a row in `rows`: where it starts and ends in the text, then its `columns` numbers. In
+ * each group it gets its copied members, each after a comma, and then a zero byte. `sizes` gets how
+ * much of each group is used. A group needs as many bytes as the text, and `rows` one row more than
+ * a third of that. */
+__attribute__((visibility("default"))) int64_t
+lp_scan_records(const char *text, int64_t field_count, const struct field *fields, int64_t deepest,
+                int64_t columns, int64_t *rows, char *const *groups, int64_t *sizes)
+{
+    struct scan scan = {fields, field_count, deepest, NULL, {0}};
+    memcpy(scan.group, groups, sizeof scan.group);
+    memset(sizes, 0, GROUPS * sizeof *sizes);
+    int64_t count = 0;
+    for (const char *at = spaces(text); *at == '{'; at = spaces(at + 1)) {
+        int64_t *row = rows + count * (2 + columns);
+        scan.numbers = row + 2;
+        for (int64_t i = 0; i < columns; i++)
+            scan.numbers[i] = MISSING;
+        row[0] = at - text;
+        if (!(at = value(&scan, at, 0, TOP)))
+            break;
+        row[1] = at - text;
+        count++;
+        for (int i = 0; i < GROUPS; i++) {
+            *scan.group[i]++ = 0;
+            sizes[i] = scan.group[i] - groups[i];
+        }
+        if (*(at = spaces(at)) != ',')
+            break;
+    }
+    return count;
+}

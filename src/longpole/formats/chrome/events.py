@@ -1,0 +1,189 @@
+"""Batches of events to columns. What they mean is decided later, since the header may come last.
+
+Events repeat themselves, so all but times and correlation ids is interned as text, and decoded once.
+Of arguments, only those that we use are kept.
+"""
+
+from __future__ import annotations
+
+import itertools
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from longpole.errors import Error
+from longpole.formats.chrome.document import Event, Id, Site, nanoseconds, object_in
+from longpole.formats.json_stream.records import ODD, Records, Scanner, as_object
+from longpole.limits import LONGEST_NAME
+from longpole.model.columns import I32, I64, NULL, U8, Bool, Table, or_else
+
+SYNC_ARGS = {
+    "device": "sync_device",
+    "stream": "sync_stream",
+    "wait_on_stream": "event_stream",
+    "wait_on_cuda_event_record_corr_id": "event_record",
+}
+COLLECTIVE_ARGS = {
+    "Collective name": "operation",
+    "Process Group Name": "group",
+    "Group size": "group_size",
+}
+HANDLES = ["stream", "event", "kind"]
+_KEPT = [*SYNC_ARGS, *COLLECTIVE_ARGS, *HANDLES, "bytes", "shared memory", "block", "grid"]
+SCANNER = Scanner(
+    [Site.__struct_fields__, [f"args.{key}" for key in _KEPT]],
+    {"ts": True, "dur": True, "args.correlation": False},
+)
+
+INSTANT_PHASES = "i", "I", "n"
+_TIMED_PHASES = "X", "B", "E", "b", "e", "C", *INSTANT_PHASES
+# Flow arrows only repeat the correlation ids.
+_SILENT_PHASES = "M", "s", "t", "f", ""
+_TIMED, _ASYNC, _MEASURES, _NAMES, _UNREAD, _MALFORMED = (1 << bit for bit in range(6))
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(Table):
+    """The events of the phases that we read. A time that is not given is NULL."""
+
+    site: I32
+    ts: I64
+    dur: I64
+    correlation: I64
+    args: I32
+    range: I32
+    """What the two halves of an asynchronous range share. It is 0 for all other events."""
+
+
+class Events:
+    """One file's. `add` takes each batch, and the attributes hold what its rows refer to."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._roles = path, bytearray()
+        self._site_ids, self._args_ids, self._range_ids = _numbering(), _numbering(1), _numbering(1)
+        self._args_ids[b""] = 0
+        self.sites: list[Site] = []
+        self.skipped: Counter[str] = Counter()
+        self.names: dict[tuple[Id, Id | None], str] = {}
+        """Of each pid and tid. A process's own has no tid."""
+        self.series: dict[tuple[Id, str, str], tuple[array[int], array[float]]] = {}
+        """By pid, name and category."""
+
+    def arguments(self) -> Callable[[int], dict[str, Any]]:
+        """From the column `args` to what was kept of them. Index 0 is for none."""
+        texts = list(self._args_ids)
+        return lambda index: object_in(as_object(texts[index]))
+
+    def add(self, records: Records) -> Rows:
+        site, args = (
+            np.fromiter(map(ids.__getitem__, texts), np.int32, len(texts))
+            for ids, texts in zip((self._site_ids, self._args_ids), records.groups, strict=True)
+        )
+        new = itertools.islice(reversed(self._site_ids), len(self._site_ids) - len(self.sites))
+        for members in reversed(list(new)):
+            self._add_site(members)
+        roles = np.frombuffer(self._roles, np.uint8)[site]
+        self._count_unread(site, roles)
+        for _, event in _events(records, roles & _NAMES != 0):
+            key = event.pid, event.tid if event.name == "thread_name" else None
+            self.names[key] = str(event.arguments().get("name", "")).strip()
+
+        is_timed, range = roles & _TIMED != 0, np.zeros(len(records), np.int32)
+        ts, dur, correlation = self._numbers(records, is_timed)
+        for row, event in _events(records, roles & _ASYNC != 0):
+            range[row] = self._range_ids[_range_key(event)]
+        for row, event in _events(records, (roles & _MEASURES != 0) & (ts != NULL)):
+            self._measure(event, int(ts[row]))
+        rows = np.flatnonzero(is_timed)
+        return Rows(site, ts, dur, correlation, args, range).take(rows)
+
+    def _add_site(self, members: bytes) -> None:
+        try:
+            site = msgspec.json.decode(as_object(members), type=Site)
+            roles = _roles(site)
+        except msgspec.DecodeError:
+            site, roles = Site(), _MALFORMED
+        if len(name := str(site.name)) > LONGEST_NAME:
+            raise Error(
+                f"{self._path}: the name that begins {name[:40]!r} has over {LONGEST_NAME:,} "
+                "characters. Shorten it."
+            )
+        self.sites.append(site)
+        self._roles.append(roles)
+
+    def _count_unread(self, site: I32, roles: U8) -> None:
+        reason = "events whose phase, category, name, pid or tid has the wrong type"
+        self.skipped[reason] += int(np.count_nonzero(roles & _MALFORMED))
+        self.skipped.update(
+            f"events of phase {self.sites[index].ph[:20]!r}, which longpole does not read"
+            for index in site[roles & _UNREAD != 0].tolist()
+        )
+
+    def _numbers(self, records: Records, is_timed: Bool) -> tuple[I64, I64, I64]:
+        """Times and correlation ids, with those that are written in an unusual way filled in."""
+        ts, dur, correlation = records.numbers.values()
+        for key, times in ("ts", ts), ("dur", dur):
+            for row, event in _events(records, is_timed & (times == ODD)):
+                text = str(getattr(event, key), "utf-8")
+                if (time := nanoseconds(text)) is None:
+                    raise Error(
+                        f"{self._path}: an event's {key} is {text[:40]}, which is no time. The file "
+                        "is damaged, or its times are not in microseconds."
+                    )
+                times[row] = time
+        for row, event in _events(records, is_timed & (correlation == ODD)):
+            correlation[row] = whole_number(event.arguments().get("correlation"), 0)
+        return ts, dur, or_else(correlation, 0)
+
+    def _measure(self, event: Event, time: int) -> None:
+        given = event.arguments()
+        if event.ph == "C":
+            category, values = event.cat or "", {f"{event.name} {k}": v for k, v in given.items()}
+        else:
+            name = f"tensor_bytes [GPU {given.get('Device Id')}]"
+            on_gpu = given.get("Device Type") == 1
+            category, values = "memory", {name: given.get("Total Allocated")} if on_gpu else {}
+        for name, value in values.items():
+            if isinstance(value, int | float) and abs(value) < 1e308:
+                if (key := (event.pid, name, category)) not in self.series:
+                    self.series[key] = array("q"), array("d")
+                self.series[key][0].append(time)
+                self.series[key][1].append(value)
+
+
+def whole_number(value: object, missing: int) -> int:
+    if isinstance(value, str) and value.isdecimal() and len(value) < 19:
+        return int(value)
+    return int(value) if isinstance(value, int | float) and abs(value) < 2**63 else missing
+
+
+def _numbering(first: int = 0) -> dict[Any, int]:
+    """Gives each new key the next number."""
+    return defaultdict(itertools.count(first).__next__)
+
+
+def _roles(site: Site) -> int:
+    is_memory = site.name == "[memory]" and site.ph in INSTANT_PHASES
+    return (
+        _TIMED * (site.ph in _TIMED_PHASES)
+        | _ASYNC * (site.ph in ("b", "e"))
+        | _MEASURES * (site.ph == "C" or is_memory)
+        | _NAMES * (site.ph == "M" and site.name in ("process_name", "thread_name"))
+        | _UNREAD * (site.ph not in _TIMED_PHASES + _SILENT_PHASES)
+    )
+
+
+def _events(records: Records, chosen: Bool) -> Iterator[tuple[int, Event]]:
+    if len(rows := np.flatnonzero(chosen)):
+        yield from zip(rows.tolist(), records.decoded(Event, rows), strict=True)
+
+
+def _range_key(event: Event) -> object:
+    ids = event.id2 or {"local": event.id}
+    return None if "global" in ids else event.pid, event.cat, event.scope, *ids.values()
