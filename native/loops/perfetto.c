@@ -8,16 +8,24 @@ enum { BEGIN = 1, END = 2, INSTANT = 3, COUNTER = 4 };
 enum { VARINT = 0, FIXED64 = 1, MESSAGE = 2 };
 enum { DOUBLE_VALUE = 5 };
 
-struct event {
-    int64_t time, type, track;
-    int64_t name; /* For a counter, the bits of its value instead. */
-    int64_t category;
-    int64_t flows,
-        notes; /* How many of each belong to it. They follow those of the event before. */
-};
+enum { NAME, CATEGORY, FLOWS, NOTES, COLUMNS };
+#define MISSING INT64_MIN
 
 struct note {
     int64_t name, field, value;
+};
+
+/* What the events that are not ends have besides a time and a track. Each array is used in order.
+ */
+struct details {
+    int64_t count;
+    /* Rows of `count` values: the four above, and then one for each of `columns`. For a counter,
+     * NAME has the bits of its value. FLOWS and NOTES say how many of those it has. */
+    const int64_t *table;
+    int64_t column_count;
+    const struct note *columns; /* Annotations that many have, each with its row's value. */
+    const int64_t *flows;
+    const struct note *notes;
 };
 
 static uint8_t *varint(uint8_t *out, uint64_t value)
@@ -49,43 +57,62 @@ static uint8_t *open_message(uint8_t *out, int64_t field)
 
 static uint8_t *close_message(uint8_t *content, uint8_t *end)
 {
+    size_t size = (size_t)(end - content);
+    if (size <= 127) {
+        content[-1] = (uint8_t)size;
+        return end;
+    }
     uint8_t length[10];
-    size_t size = (size_t)(end - content), more = (size_t)(varint(length, size) - length) - 1;
-    if (more)
-        memmove(content + more, content, size);
+    size_t more = (size_t)(varint(length, size) - length) - 1;
+    memmove(content + more, content, size);
     memcpy(content - 1, length, more + 1);
     return end + more;
 }
 
-static uint8_t *annotation(uint8_t *out, const struct note *note)
+static uint8_t *annotation(uint8_t *out, const struct note *note, int64_t value)
 {
     uint8_t *content = open_message(out, 4);
     out = number(content, 1, note->name);
-    out = (note->field == DOUBLE_VALUE ? fixed : number)(out, note->field, note->value);
+    out = note->field == DOUBLE_VALUE ? fixed(out, note->field, value)
+                                      : number(out, note->field, value);
     return close_message(content, out);
 }
 
-/* `out` needs 96 bytes for each event, 10 for each flow and 32 for each note. Returns the size. */
-LOOP lp_encode_track_events(int64_t count, const struct event *events, const int64_t *flows,
+static uint8_t *describe(uint8_t *out, struct details *details)
+{
+    const int64_t *own = details->table++, step = details->count;
+    out = number(number(out, 10, own[NAME * step]), 3, own[CATEGORY * step]);
+    for (int64_t i = 0; i < own[FLOWS * step]; i++)
+        out = fixed(out, 47, *details->flows++);
+    for (int64_t i = 0; i < details->column_count; i++)
+        if (own[(COLUMNS + i) * step] != MISSING)
+            out = annotation(out, &details->columns[i], own[(COLUMNS + i) * step]);
+    for (int64_t i = 0; i < own[NOTES * step]; i++, details->notes++)
+        out = annotation(out, details->notes, details->notes->value);
+    return out;
+}
+
+/* `out` needs 96 bytes for each event, 11 for each flow and 32 for each annotation. Returns the
+ * size. */
+LOOP lp_encode_track_events(int64_t count, const int64_t *time, const uint8_t *type,
+                            const int64_t *track, int64_t detailed, const int64_t *table,
+                            int64_t column_count, const struct note *columns, const int64_t *flows,
                             const struct note *notes, uint8_t *out)
 {
+    struct details details = {detailed, table, column_count, columns, flows, notes};
     uint8_t *first = out;
-    for (const struct event *event = events; event < events + count; event++) {
-        int is_named = event->type == BEGIN || event->type == INSTANT;
+    for (int64_t i = 0; i < count; i++) {
+        int is_named = type[i] == BEGIN || type[i] == INSTANT;
         uint8_t *packet = open_message(out, 1);
-        out = number(number(packet, 8, event->time), 10, 1);
+        out = number(number(packet, 8, time[i]), 10, 1);
         if (is_named)
             out = number(out, 13, 2); /* It needs the interned text. */
         uint8_t *body = open_message(out, 11);
-        out = number(number(body, 9, event->type), 11, event->track);
+        out = number(number(body, 9, type[i]), 11, track[i]);
         if (is_named)
-            out = number(number(out, 10, event->name), 3, event->category);
-        if (event->type == COUNTER)
-            out = fixed(out, 44, event->name);
-        for (int64_t i = 0; i < event->flows; i++)
-            out = fixed(out, 47, *flows++);
-        for (int64_t i = 0; i < event->notes; i++)
-            out = annotation(out, notes++);
+            out = describe(out, &details);
+        if (type[i] == COUNTER)
+            out = fixed(out, 44, *details.table++);
         out = close_message(packet, close_message(body, out));
     }
     return out - first;

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
 from longpole.native import loops
 
@@ -162,25 +161,3 @@ def test_a_forest_is_entered_and_left_in_order(forest):
 
     walk(forest, -1)
     assert loops.enter_and_leave(holders).tolist() == steps
-
-
-@given(
-    st.lists(
-        st.tuples(st.integers(0, 2**63 - 1), st.integers(0, 40), st.integers(0, 40)), max_size=5
-    )
-)
-def test_track_events_are_what_protobuf_makes_of_them(rows):
-    expected = Trace()
-    for time, flows, notes in rows:
-        packet = expected.packet.add(timestamp=time, trusted_packet_sequence_id=1, sequence_flags=2)
-        packet.track_event.MergeFrom(
-            TrackEvent(type=1, track_uuid=time, name_iid=3, category_iids=[4], flow_ids=[9] * flows)
-        )
-        for _ in range(notes):
-            packet.track_event.debug_annotations.add(name_iid=5, int_value=-2)
-    encoded = loops.encode_track_events(
-        np.array([(time, 1, time, 3, 4, flows, notes) for time, flows, notes in rows], np.int64),
-        np.full(sum(row[1] for row in rows), 9),
-        np.tile([5, 4, -2], (sum(row[2] for row in rows), 1)),
-    )
-    assert Trace.FromString(encoded) == expected

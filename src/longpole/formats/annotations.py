@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,20 +14,22 @@ from longpole.model.columns import (
     I32,
     I64,
     NULL,
+    SIDES,
     U8,
     Ints,
     Table,
-    Text,
+    expand_ranges,
     group_rows,
     or_else,
     per_distinct,
     pick,
 )
 from longpole.model.domains import amd_category
-from longpole.model.events import NATIVE, PYTHON, PYTHON_C, UNFINISHED
+from longpole.model.events import NATIVE, PYTHON, PYTHON_C, UNFINISHED, Copies, Dispatches
 from longpole.model.trace import Trace
 
 INTEGER, REAL, TEXT = range(3)
+_FUNCTIONS = PYTHON, PYTHON_C, NATIVE
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,81 +43,114 @@ class Notes(Table):
     """The bits of a real, or the index of a text."""
 
 
+class Column(NamedTuple):
+    name: int
+    type: int
+    values: I64
+    """NULL for a span that lacks it."""
+
+
 class Annotations:
+    """What whole kinds of spans have comes in columns, a batch at a time. The rest is in `notes`.
+
+    Names and texts are indices into `names` and `texts`. Asking for columns may add names.
+    """
+
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         self._names: dict[str, int] = {}
         self._texts: dict[str, int] = {}
-        parts = [
-            *self._common(),
-            *self._kernels(),
-            *self._transfers(),
-            *self._arguments(),
-            *self._counters(),
-            *self._driver(),
-        ]
+        # There can be millions of calls of functions, and their slices already say all but the source.
+        self._kind, self._source = (
+            np.array([self._intern(text) if text else NULL for text in texts], np.int64)
+            for texts in (
+                ["" if own.category in _FUNCTIONS else amd_category(own) for own in trace.labels],
+                [own.file and f"{own.file}:{own.line}" for own in trace.labels],
+            )
+        )
+        parts = [*self._addresses(), *self._arguments(), *self._counters(), *self._driver()]
         notes = Notes.concat(parts)
         self.notes = notes.take(np.argsort(notes.span, kind="stable"))
-        self.names, self.texts = list(self._names), list(self._texts)
+        self.texts = list(self._texts)
 
-    def _common(self) -> Iterator[Notes]:
+    @property
+    def names(self) -> list[str]:
+        return list(self._names)
+
+    def columns(self, spans: Ints) -> list[Column]:
+        """Those that any of these spans has."""
+        found = [*self._common(spans), *self._details(spans)]
+        return [
+            Column(self._name(name), TEXT if name in ("kind", "source") else INTEGER, values)
+            for name, values in found
+            if values.max(initial=NULL) != NULL
+        ]
+
+    def _common(self, rows: Ints) -> Iterator[tuple[str, I64]]:
         trace, spans = self._trace, self._trace.spans
-        # There can be millions of these, and their slices already say all of it.
-        rows = trace.spans_where(lambda label: label.category not in (PYTHON, PYTHON_C, NATIVE))
-        yield self._text(
-            rows, "kind", Text(spans.label[rows], [amd_category(label) for label in trace.labels])
-        )
-        yield from self._integers(
-            rows,
-            begin_ns=spans.start[rows],
-            end_ns=spans.end[rows],
-            delta_ns=(spans.end - spans.start)[rows],
-            tid=trace.track_tid[spans.track[rows]],
-            corr_id=spans.correlation[rows],
-            ancestor_id=pick(spans.correlation, spans.parent[rows], NULL),
-        )
-        rows = trace.spans_where(lambda label: label.file)
-        places = [f"{label.file}:{label.line}" if label.file else "" for label in trace.labels]
-        yield self._text(rows, "source", Text(spans.label[rows], places))
-        rows = np.flatnonzero(spans.flags & UNFINISHED)
-        yield from self._integers(rows, unfinished=np.ones(len(rows), np.int64))
+        label = spans.label[rows]
+        yield "kind", (kind := self._kind[label])
+        if (is_described := kind != NULL).any():
+            start, end = spans.start[rows], spans.end[rows]
+            columns = {
+                "begin_ns": start,
+                "end_ns": end,
+                "delta_ns": end - start,
+                "tid": trace.track_tid[spans.track[rows]],
+                "corr_id": spans.correlation[rows],
+                "ancestor_id": pick(spans.correlation, spans.parent[rows], NULL),
+            }
+            for name, values in columns.items():
+                yield name, values if is_described.all() else np.where(is_described, values, NULL)
+        yield "source", self._source[label]
+        if (is_unfinished := spans.flags[rows] & UNFINISHED != 0).any():
+            yield "unfinished", np.where(is_unfinished, 1, NULL)
 
-    def _kernels(self) -> Iterator[Notes]:
-        trace, rows = self._trace, self._trace.dispatches
-        track = trace.spans.track[rows.event]
+    def _details(self, spans: Ints) -> Iterator[tuple[str, I64]]:
+        trace = self._trace
+        tables: list[tuple[Any, Callable[[Any], dict[str, I64]]]] = [
+            (trace.dispatches, self._of_kernels),
+            (trace.copies, self._of_copies),
+            (trace.allocations, lambda rows: {"agent": rows.agent_id, "size": rows.size}),
+        ]
+        for table, describe in tables:
+            owner, rows = rows_of_spans(table.event, spans)
+            for name, values in describe(table.take(rows)).items() if len(rows) else ():
+                column = np.full(len(spans), NULL)
+                column[owner] = values
+                yield name, column
 
+    def _of_kernels(self, rows: Dispatches) -> dict[str, I64]:
         def product(size: str) -> I64:
             sizes = np.prod([or_else(getattr(rows, axis), 0) for axis in xyz(size)], axis=0)
             return np.where(sizes, sizes, NULL)
 
-        return self._integers(
-            rows.event,
-            tid=rows.tid,
-            agent=trace.track_agent[track],
-            queue=rows.queue_id,
-            stream_id=trace.track_stream[track],
-            kernel_id=rows.kernel_id,
-            Scratch_Size=rows.private_segment_size,
-            LDS_Block_Size=rows.group_segment_size,
-            workgroup_size=product("workgroup_size"),
-            grid_size=product("grid_size"),
-        )
+        track = self._trace.spans.track[rows.event]
+        return {
+            "tid": rows.tid,
+            "agent": self._trace.track_agent[track],
+            "queue": rows.queue_id,
+            "stream_id": self._trace.track_stream[track],
+            "kernel_id": rows.kernel_id,
+            "Scratch_Size": rows.private_segment_size,
+            "LDS_Block_Size": rows.group_segment_size,
+            "workgroup_size": product("workgroup_size"),
+            "grid_size": product("grid_size"),
+        }
 
-    def _transfers(self) -> Iterator[Notes]:
-        trace, copies, allocations = self._trace, self._trace.copies, self._trace.allocations
-        yield from self._integers(
-            copies.event,
-            tid=copies.tid,
-            src_agent=copies.src_agent_id,
-            dst_agent=copies.dst_agent_id,
-            copy_bytes=copies.size,
-            stream_id=trace.track_stream[trace.spans.track[copies.event]],
-        )
-        yield from self._integers(
-            allocations.event, agent=allocations.agent_id, size=allocations.size
-        )
-        rows = allocations.take(allocations.address != NULL)
-        yield self._text(rows.event, "address", Text.of(lambda n: hex(n % 2**64), rows.address))
+    def _of_copies(self, rows: Copies) -> dict[str, I64]:
+        return {
+            "tid": rows.tid,
+            "src_agent": rows.src_agent_id,
+            "dst_agent": rows.dst_agent_id,
+            "copy_bytes": rows.size,
+            "stream_id": self._trace.track_stream[self._trace.spans.track[rows.event]],
+        }
+
+    def _addresses(self) -> Iterator[Notes]:
+        rows = self._trace.allocations.take(self._trace.allocations.address != NULL)
+        value = per_distinct(lambda address: self._intern(hex(address % 2**64)), rows.address)
+        yield Notes.of(span=rows.event, name=self._name("address"), type=TEXT, value=value)
 
     def _arguments(self) -> Iterator[Notes]:
         texts, args = self._trace.texts, self._trace.span_args
@@ -151,18 +187,19 @@ class Annotations:
         span, name, value = np.array(rows, np.int64).reshape(-1, 3).T
         yield Notes.of(span=span, name=name, type=TEXT, value=value)
 
-    def _integers(self, spans: Ints, **columns: I64) -> Iterator[Notes]:
-        for name, values in columns.items():
-            yield Notes.of(span=spans, name=self._name(name), type=INTEGER, value=values).take(
-                values != NULL
-            )
-
-    def _text(self, spans: Ints, name: str, values: Text) -> Notes:
-        value = np.array([self._intern(text) for text in values.texts], np.int64)[values.index]
-        return Notes.of(span=spans, name=self._name(name), type=TEXT, value=value)
-
     def _name(self, name: str) -> int:
         return self._names.setdefault(name, len(self._names))
 
     def _intern(self, text: str) -> int:
         return self._texts.setdefault(text, len(self._texts))
+
+
+def rows_of_spans(owner: Ints, spans: Ints) -> tuple[I64, I64]:
+    """The rows that these spans have in a sorted side table, each after its span's place among them."""
+    if len(owner) and len(spans):
+        low, high = np.searchsorted(owner, np.array([spans.min(), spans.max() + 1], owner.dtype))
+        if low < high:
+            wanted = spans.astype(owner.dtype)
+            first, stop = (low + np.searchsorted(owner[low:high], wanted, side) for side in SIDES)
+            return expand_ranges(first, stop)
+    return np.empty(0, np.int64), np.empty(0, np.int64)

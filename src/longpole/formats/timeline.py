@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from longpole import progress
 from longpole.formats.rocprofv3.agents import AgentIndex, index_of
 from longpole.model.columns import (
     F64,
@@ -58,6 +59,7 @@ class Overlay:
 class Timeline:
     """Rows have the names that rocpd gives them in Perfetto."""
 
+    @progress.stage("Laying out the timeline")
     def __init__(
         self, trace: Trace, by_queue: bool = False, agent_index: AgentIndex = "relative"
     ) -> None:
@@ -71,7 +73,11 @@ class Timeline:
         self._devices: dict[int, set[int]] = defaultdict(set)
         for track in trace.tracks:
             self._devices[track.process] |= set() if track.agent is None else {track.agent}
-        row = per_distinct(self._row_of_track, trace.spans.track)
+        counts = np.diff(
+            np.searchsorted(trace.spans.track, np.arange(len(trace.tracks) + 1, dtype=np.int32))
+        )
+        used = np.flatnonzero(counts)
+        row = np.repeat(per_distinct(self._row_of_track, used), counts[used])
         if by_queue:
             self._regroup_by_queue(row)
         self.mark_row = per_distinct(self._row_of_track, trace.instants.track[trace.marks])

@@ -135,15 +135,6 @@ def enter_and_leave(holder: ArrayLike) -> I64:
     return steps
 
 
-def encode_track_events(events: I64, flows: I64, notes: I64) -> bytes:
-    """Each argument has the rows that native/loops/perfetto.c describes."""
-    room = np.empty(96 * len(events) + 10 * len(flows) + 32 * len(notes), np.uint8)
-    used = _call(
-        "lp_encode_track_events", len(events), _i64(events), _i64(flows), _i64(notes), room
-    )
-    return room[:used].tobytes()
-
-
 def running_max(group: ArrayLike, values: I64) -> I64:
     result = np.empty(len(values), np.int64)
     _call("lp_running_max", len(values), _i64(group), _i64(values), result)

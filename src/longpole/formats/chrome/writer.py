@@ -9,22 +9,25 @@ from pathlib import Path
 
 import numpy as np
 
-from longpole.formats.annotations import REAL, TEXT, Annotations
+from longpole import progress
+from longpole.formats.annotations import INTEGER, REAL, TEXT, Annotations, rows_of_spans
 from longpole.formats.timeline import Timeline
 from longpole.model.columns import NULL
 from longpole.model.events import Kind, Label
 from longpole.model.sheet import Sheet
 
 _CATEGORIES = {Kind.KERNEL: "kernel", Kind.COPY: "gpu_memcpy", Kind.MARKER: "user_annotation"}
+_BATCH = 1 << 13
 _EXACT_NS = 10**15
 """Viewers hold microseconds in doubles, which have room for every nanosecond up to here."""
 
 
 def write(timeline: Timeline, path: Path) -> None:
     writer = _Writer(timeline)
-    with path.open("w") as file:
+    spans = len(timeline.trace.spans)
+    with path.open("w") as file, progress.stage("Writing the Chrome trace", spans) as stage:
         file.write(f'{{"displayTimeUnit":"ns","baseTimeNanoseconds":{writer.base},"traceEvents":[')
-        for number, event in enumerate(writer.events()):
+        for number, event in enumerate(writer.events(stage)):
             file.write(f"{',' if number else ''}\n{{{event}}}")
         file.write("\n]}\n")
 
@@ -55,9 +58,9 @@ class _Writer:
             )
         ]
 
-    def events(self) -> Iterator[str]:
+    def events(self, stage: progress.Stage) -> Iterator[str]:
         yield from self._names()
-        yield from self._spans()
+        yield from self._spans(stage)
         marks = self.trace.instants.take(self.trace.marks)
         for time, label, row in Sheet(
             {"time": marks.time, "label": marks.label, "row": self.timeline.mark_row}
@@ -80,12 +83,12 @@ class _Writer:
         for lane in np.flatnonzero(timeline.lanes.place).tolist():
             yield naming("thread", self.lanes[lane], timeline.lane_name(lane))
 
-    def _spans(self) -> Iterator[str]:
+    def _spans(self, stage: progress.Stage) -> Iterator[str]:
         spans, lane = self.trace.spans, self.timeline.lanes.lane
         columns = {name: getattr(spans, name) for name in ("start", "end", "label", "launch")}
         rows = Sheet({**columns, "lane": lane}).rows()
         for span, ((start, end, label, launch, own), args) in enumerate(
-            zip(rows, self._arguments(), strict=True)
+            zip(rows, self._arguments(stage), strict=True)
         ):
             at = f'{self.lanes[own]},"ts":{self._time(start)}'
             length = _microseconds(end - start)
@@ -96,37 +99,42 @@ class _Writer:
                 yield f'"ph":"s",{flow},{self.lanes[lane[launch]]},"ts":{launched}'
                 yield f'"ph":"f","bp":"e",{flow},{at}'
 
-    def _arguments(self) -> Iterator[str]:
+    def _arguments(self, stage: progress.Stage) -> Iterator[str]:
+        """Each span's members, in order."""
         trace, annotations = self.trace, Annotations(self.trace)
-        names, texts = (
-            [json.dumps(text) for text in listed]
-            for listed in (annotations.names, annotations.texts)
-        )
-        notes = Sheet(
-            {**annotations.notes.columns(), "real": annotations.notes.value.view(float)}
-        ).rows()
-        counts = np.bincount(annotations.notes.span, minlength=len(trace.spans))
-        # Readers of PyTorch's traces know device work by these.
+        texts = [json.dumps(text) for text in annotations.texts]
+        # Readers of PyTorch's traces know device work by its device, stream, correlation and bytes.
         places = [
-            "" if t.agent is None else f'"device":{t.agent},"stream":{t.stream},'
+            [] if t.agent is None else [f'"device":{t.agent},"stream":{t.stream}']
             for t in trace.tracks
         ]
         is_linked, size = trace.spans.launch >= 0, np.full(len(trace.spans), NULL)
         is_linked[trace.spans.launch[is_linked]], size[trace.copies.event] = True, trace.copies.size
         linked = np.where(is_linked, trace.spans.correlation, NULL)
-        for count, track, *known in Sheet(
-            {"count": counts, "track": trace.spans.track, "id": linked, "size": size}
-        ).rows():
-            pairs = [
-                f'"{key}":{n}'
-                for key, n in zip(("correlation", "bytes"), known, strict=True)
-                if n is not None
-            ]
-            for _ in range(count):
-                _, name, type, value, real = next(notes)
+        for first in range(0, len(trace.spans), _BATCH):
+            spans = np.arange(first, min(first + _BATCH, len(trace.spans)))
+            members = [places[track].copy() for track in trace.spans.track[spans].tolist()]
+            columns = annotations.columns(spans)
+            names = [json.dumps(name) for name in annotations.names]
+            for name, type, values in [
+                ('"correlation"', INTEGER, linked[spans]),
+                ('"bytes"', INTEGER, size[spans]),
+                *((names[column.name], column.type, column.values) for column in columns),
+            ]:
+                for own, value in zip(members, values.tolist(), strict=True):
+                    if value != NULL:
+                        own.append(f"{name}:{texts[value] if type == TEXT else value}")
+            notes = annotations.notes.take(rows_of_spans(annotations.notes.span, spans)[1])
+            for span, name, type, value, real in zip(
+                *(c.tolist() for c in (*notes.columns().values(), notes.value.view(float))),
+                strict=True,
+            ):
                 number = (real if math.isfinite(real) else "null") if type == REAL else value
-                pairs.append(f"{names[name]}:{texts[value] if type == TEXT else number}")
-            yield (places[track] + ",".join(pairs)).rstrip(",")
+                members[span - first].append(
+                    f"{names[name]}:{texts[value] if type == TEXT else number}"
+                )
+            yield from map(",".join, members)
+            stage.done += len(spans)
 
     def _time(self, ns: int) -> str:
         return _microseconds(ns - self.base)

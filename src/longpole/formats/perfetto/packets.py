@@ -17,9 +17,10 @@ def first_packet() -> bytes:
     return _packet(_CLEARS_STATE)
 
 
-def interned(table: int, texts: Sequence[str]) -> bytes:
-    """A text's id is its index plus one."""
-    entries = [(table, _message((1, index + 1), (2, text))) for index, text in enumerate(texts)]
+def interned(table: int, texts: Sequence[str], known: int = 0) -> bytes:
+    """A text's id is its index plus one. The first few may be known from an earlier packet."""
+    numbered = enumerate(texts[known:], known + 1)
+    entries = [(table, _message((1, id), (2, text))) for id, text in numbered]
     batches = (entries[first : first + 4096] for first in range(0, len(entries), 4096))
     return b"".join(_packet((12, _message(*batch))) for batch in batches)
 

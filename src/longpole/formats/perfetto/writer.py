@@ -5,29 +5,30 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from longpole.formats.annotations import INTEGER, REAL, TEXT, Annotations
-from longpole.formats.perfetto import packets
+from longpole import progress
+from longpole.formats.annotations import INTEGER, REAL, TEXT, Annotations, rows_of_spans
+from longpole.formats.perfetto import events, packets
 from longpole.formats.timeline import Overlay, Timeline
-from longpole.model.columns import I64, SIDES, Ints, expand_ranges
+from longpole.model.columns import I64, NULL, Ints
 from longpole.model.domains import domain_of
 from longpole.model.lanes import lay_out
-from longpole.native import loops
 from longpole.notices import Notice
 
-_BEGIN, _END, _INSTANT, _COUNTER = 1, 2, 3, 4
-_VALUE_FIELDS = {INTEGER: 4, REAL: 5, TEXT: 17}
+_VALUE_FIELDS = np.array([{INTEGER: 4, REAL: 5, TEXT: 17}[type] for type in range(3)])
 _BATCH = 1 << 15
-_NOTHING = np.empty(0, np.int64)
+
+Encoded = bytes | memoryview
 
 
 def write(timeline: Timeline, overlays: Sequence[Overlay], path: Path) -> list[Notice]:
     writer = _Writer(timeline)
-    with path.open("wb") as file:
-        file.writelines(writer.packets(overlays))
+    spans = len(timeline.trace.spans)
+    with path.open("wb") as file, progress.stage("Writing the Perfetto trace", spans) as stage:
+        file.writelines(writer.packets(overlays, stage))
     message = (
         f"Perfetto has no negative times, so all times are {writer.shift} ns later in its file."
     )
@@ -48,7 +49,7 @@ class _Writer:
         self.name = _ids(self.names, [label.name for label in labels])
         self.category = _ids(self.categories, [domain_of(label).name.lower() for label in labels])
 
-    def packets(self, overlays: Sequence[Overlay]) -> Iterator[bytes]:
+    def packets(self, overlays: Sequence[Overlay], stage: progress.Stage) -> Iterator[Encoded]:
         annotations = Annotations(self.trace)
         for overlay in overlays:
             _ids(self.names, overlay.texts)
@@ -56,14 +57,17 @@ class _Writer:
         yield packets.first_packet()
         yield packets.interned(packets.CATEGORIES, list(self.categories))
         yield packets.interned(packets.EVENT_NAMES, list(self.names))
-        yield packets.interned(packets.ANNOTATION_NAMES, annotations.names)
         yield packets.interned(packets.ANNOTATION_TEXTS, annotations.texts)
         yield from self._tracks()
-        yield from self._slices(annotations)
+        yield from self._slices(annotations, stage)
         marks = self.trace.instants.take(self.trace.marks)
         track = self.row_uuid[self.timeline.mark_row]
-        yield self._encode(
-            marks.time, _INSTANT, track, self.name[marks.label], self.category[marks.label]
+        yield events.encode(
+            marks.time + self.shift,
+            events.INSTANT,
+            track,
+            self.name[marks.label],
+            self.category[marks.label],
         )
         yield from self._counters()
         yield from self._overlays(overlays)
@@ -86,30 +90,31 @@ class _Writer:
             yield packets.named_track(uuid, row.name, parent)
             self.lane_uuid[lane] = uuid
 
-    def _slices(self, annotations: Annotations) -> Iterator[bytes]:
-        spans, lanes, notes = self.trace.spans, self.timeline.lanes, annotations.notes
+    def _slices(self, annotations: Annotations, stage: progress.Stage) -> Iterator[Encoded]:
+        spans, lanes = self.trace.spans, self.timeline.lanes
         flow_span, flow_id = self._flows()
-        fields = np.array([_VALUE_FIELDS[type] for type in range(len(_VALUE_FIELDS))])
+        named = 0
         for first in range(0, len(lanes.span), _BATCH):
             span, enters = lanes.span[first : first + _BATCH], lanes.enters[first : first + _BATCH]
-            entered, label = np.where(enters, span, -1).astype(np.int32), spans.label[span]
+            entered = span[np.flatnonzero(enters)]
+            label, columns = spans.label[entered], annotations.columns(entered)
+            if len(names := annotations.names) > named:
+                yield packets.interned(packets.ANNOTATION_NAMES, names, named)
+                named = len(names)
             flow_counts, flows = _rows_of(flow_span, entered)
-            note_counts, rows = _rows_of(notes.span, entered)
-            own = notes.take(rows)
-            yield self._encode(
-                np.where(enters, spans.start[span], spans.end[span]),
-                np.where(enters, _BEGIN, _END),
+            note_counts, rows = _rows_of(annotations.notes.span, entered)
+            notes = annotations.notes.take(rows)
+            yield events.encode(
+                np.where(enters, spans.start[span], spans.end[span]) + self.shift,
+                np.where(enters, np.uint8(events.BEGIN), np.uint8(events.END)),
                 self.lane_uuid[lanes.lane[span]],
                 self.name[label],
                 self.category[label],
                 (flow_counts, flow_id[flows]),
-                (
-                    note_counts,
-                    np.column_stack(
-                        [own.name + 1, fields[own.type], own.value + (own.type == TEXT)]
-                    ),
-                ),
+                (note_counts, np.column_stack(_annotation(notes.name, notes.type, notes.value))),
+                [_annotation(*column) for column in columns],
             )
+            stage.done += len(entered)
 
     def _flows(self) -> tuple[Ints, I64]:
         """Each piece of work has an id of its own, so that a graph's kernels are not chained."""
@@ -119,15 +124,17 @@ class _Writer:
         order = np.argsort(span, kind="stable")
         return span[order], np.tile(work + 1, 2)[order]
 
-    def _counters(self) -> Iterator[bytes]:
+    def _counters(self) -> Iterator[Encoded]:
         for track in self.timeline.counter_tracks():
             uuid = next(self.uuids)
             yield packets.counter_track(
                 uuid, track.name, self.process_uuid[track.process], track.units
             )
-            yield self._encode(track.time, _COUNTER, uuid, track.value.view(np.int64), 0)
+            yield events.encode(
+                track.time + self.shift, events.COUNTER, uuid, track.value.view(np.int64), 0
+            )
 
-    def _overlays(self, overlays: Sequence[Overlay]) -> Iterator[bytes]:
+    def _overlays(self, overlays: Sequence[Overlay]) -> Iterator[Encoded]:
         group = next(self.uuids)
         if overlays:
             yield packets.named_track(group, "longpole")
@@ -137,35 +144,29 @@ class _Writer:
             lanes = lay_out(np.zeros(len(start), np.int64), start, end, everything, ~everything)
             uuids = [next(self.uuids) for _ in lanes.row]
             yield from (packets.named_track(uuid, overlay.name, group) for uuid in uuids)
-            yield self._encode(
-                np.where(lanes.enters, start[lanes.span], end[lanes.span]),
-                np.where(lanes.enters, _BEGIN, _END),
+            yield events.encode(
+                np.where(lanes.enters, start[lanes.span], end[lanes.span]) + self.shift,
+                np.where(lanes.enters, events.BEGIN, events.END),
                 np.array(uuids, np.int64)[lanes.lane[lanes.span]],
-                _ids(self.names, overlay.texts)[lanes.span],
+                _ids(self.names, overlay.texts)[lanes.span[lanes.enters]],
                 self.categories[overlay.category],
             )
-
-    def _encode(
-        self,
-        time: I64,
-        type: ArrayLike,
-        track: ArrayLike,
-        name: ArrayLike,
-        category: ArrayLike,
-        flows: tuple[ArrayLike, I64] = (0, _NOTHING),
-        notes: tuple[ArrayLike, I64] = (0, _NOTHING),
-    ) -> bytes:
-        columns = np.broadcast_arrays(
-            time + self.shift, type, track, name, category, flows[0], notes[0]
-        )
-        return loops.encode_track_events(np.column_stack(columns), flows[1], notes[1])
 
 
 def _ids(table: dict[str, int], texts: Sequence[str]) -> I64:
     return np.array([table.setdefault(text, len(table) + 1) for text in texts], np.int64)
 
 
-def _rows_of(owner: Ints, spans: Ints) -> tuple[I64, I64]:
-    """How many rows of a sorted side table each span has, and those rows."""
-    first, stop = (np.searchsorted(owner, spans, side) for side in SIDES)
-    return stop - first, expand_ranges(first, stop)[1]
+def _rows_of(owner: Ints, spans: Ints) -> events.Counted:
+    place, rows = rows_of_spans(owner, spans)
+    return np.bincount(place, minlength=len(spans)) if len(rows) else 0, rows
+
+
+def _annotation(name: Any, type: Any, value: I64) -> events.Column:
+    """With Perfetto's ids, which count from 1. The name and the type may be columns too."""
+    is_text = type == TEXT
+    return (
+        name + 1,
+        _VALUE_FIELDS[type],
+        value + (is_text & (value != NULL)) if np.any(is_text) else value,
+    )

@@ -1,0 +1,55 @@
+"""Encoding a batch of track events, with native/loops/perfetto.c."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from longpole.model.columns import I64
+from longpole.native.loops import _call
+
+BEGIN, END, INSTANT, COUNTER = 1, 2, 3, 4
+
+Counted = tuple[ArrayLike, I64]
+"""How many each event has, and all of them in order."""
+Column = tuple[int, int, I64]
+"""An annotation's name and field, and each event's value or NULL."""
+NONE: Counted = 0, np.empty(0, np.int64)
+
+
+def encode(
+    time: I64,
+    type: ArrayLike,
+    track: ArrayLike,
+    name: ArrayLike,
+    category: ArrayLike,
+    flows: Counted = NONE,
+    notes: Counted = NONE,
+    columns: Sequence[Column] = (),
+) -> memoryview:
+    """From `name` on, the arguments leave out the events that are ends.
+
+    A note is a row of a name, a field and a value. A counter has its value's bits for a name.
+    """
+    types = np.ascontiguousarray(np.broadcast_to(type, len(time)), np.uint8)
+    rows = name, category, flows[0], notes[0], *(values for _, _, values in columns)
+    table = np.empty((len(rows), np.count_nonzero(types != END)), np.int64)
+    for row, values in zip(table, rows, strict=True):
+        row[:] = values
+    annotations = len(notes[1]) + len(columns) * table.shape[1]
+    room = np.empty(96 * len(time) + 11 * len(flows[1]) + 32 * annotations, np.uint8)
+    time, track, named, flow_ids, noted = (
+        np.ascontiguousarray(values, np.int64)
+        for values in (
+            time,
+            np.broadcast_to(track, len(time)),
+            [(name, field, 0) for name, field, _ in columns],
+            flows[1],
+            notes[1],
+        )
+    )
+    details = table.shape[1], table, len(columns), named, flow_ids, noted
+    size = _call("lp_encode_track_events", len(time), time, types, track, *details, room)
+    return room[:size].data
