@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -67,6 +68,15 @@ def test_rows_are_numbered_as_a_dict_does(largest):
         expected = [seen.setdefault(row, len(seen)) for row in rows]
         assert numbering.add(*columns(rows, 2)).tolist() == expected
     assert list(map(tuple, numbering.rows.tolist())) == list(seen)
+
+
+@pytest.mark.parametrize("largest", [0, 3, 300, 2**63 - 1])
+@pytest.mark.parametrize("count", [0, 30, 3_000])
+def test_a_histogram_is_a_sorted_counter(count, largest):
+    draw = random.Random(largest).randint
+    rows = [(2 * draw(0, 3), draw(-largest - 1, largest)) for _ in range(count)]
+    found = zip(*(column.tolist() for column in loops.histogram(*columns(rows, 2))), strict=True)
+    assert list(found) == sorted((*row, times) for row, times in Counter(rows).items())
 
 
 @given(st.lists(st.tuples(st.integers(0, 1), st.integers(0, 2**63 - 1) | st.just(2**63 - 1))))

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from longpole.analysis.dependencies.rules import Role
+from longpole.analysis.dependencies.rules import Role, role_of
 from longpole.analysis.dependencies.runtime import TOLERANCE_NS, Runtime, skew_notice
 from longpole.analysis.names import is_communication, shortened
 from longpole.analysis.ranks.waits import communication
 from longpole.analysis.recording_health import recording_notices
 from longpole.analysis.statistics import medians
+from longpole.model.columns import I64
 from longpole.model.events import SAMPLED, SEVERED, UNFINISHED, Kind
 from longpole.model.system import Ending
 from longpole.model.trace import Trace
@@ -37,10 +38,8 @@ _MOST_LISTED = 3
 
 
 def health(trace: Trace) -> list[Notice]:
-    runtime = Runtime(trace)
-    checks = _incomplete, _unfinished, _missing_work, _missing_launches, _skew, _suspects, _overlaps
-    found = [notice for check in checks for notice in check(runtime)]
-    return trace.warnings + found + communication(trace).warnings + recording_notices(trace)
+    found = [*trace.warnings, *_incomplete(trace), *_unfinished(trace), *_of_devices(trace)]
+    return found + communication(trace).warnings + recording_notices(trace)
 
 
 def withheld(warnings: list[Notice]) -> str | None:
@@ -50,8 +49,17 @@ def withheld(warnings: list[Notice]) -> str | None:
     return f"No verdict: {', and '.join(reasons)}. The figures below are only as good as the trace."
 
 
-def _incomplete(runtime: Runtime) -> Iterator[Notice]:
-    trace = runtime.trace
+def _of_devices(trace: Trace) -> list[Notice]:
+    if not trace.track_is_device.any() and not trace.labels_where(role_of).any():
+        return []
+    runtime, checks = (
+        Runtime(trace),
+        (_missing_work, _missing_launches, _skew, _suspects, _overlaps),
+    )
+    return [notice for check in checks for notice in check(runtime)]
+
+
+def _incomplete(trace: Trace) -> Iterator[Notice]:
     if not len(trace.spans) and not any(label.category == SAMPLED for label in trace.labels):
         yield Notice("no_spans", "The trace holds no calls, ranges or device work.")
     cut = [i for i, process in enumerate(trace.processes) if process.ending is Ending.CUT_OFF]
@@ -66,13 +74,14 @@ def _incomplete(runtime: Runtime) -> Iterator[Notice]:
         )
 
 
-def _unfinished(runtime: Runtime) -> Iterator[Notice]:
-    trace, spans = runtime.trace, runtime.spans
+def _unfinished(trace: Trace) -> Iterator[Notice]:
+    spans = trace.spans
     # These never return when all goes well.
     leaves = trace.labels_where(
         lambda label: label.name in ("posix._exit", "posix.execv", "posix.execve")
     )
-    rows = np.flatnonzero((spans.flags & UNFINISHED != 0) & ~leaves[spans.label])
+    rows = np.flatnonzero(spans.flags & UNFINISHED)
+    rows = rows[~leaves[spans.label[rows]]]
     if len(rows):
         telling = max(
             rows[-1000:].tolist(),
@@ -88,7 +97,9 @@ def _unfinished(runtime: Runtime) -> Iterator[Notice]:
 def _missing_work(runtime: Runtime) -> Iterator[Notice]:
     launches = runtime.calls_that(Role.LAUNCHES, Role.LAUNCHES_GRAPH)
     launches = launches[runtime.spans.flags[launches] & SEVERED == 0]
-    if missing := int(np.count_nonzero(runtime.own_work(launches)[0] < 0)):
+    has_work = np.zeros(len(runtime.spans) + 1, bool)
+    has_work[runtime.work.call] = True
+    if missing := int(np.count_nonzero(~has_work[launches])):
         yield Notice(
             "no_device_records" if missing > _MUCH * len(launches) else "missing_device_records",
             f"{missing:,} of {count(len(launches), 'launch', 'launches')} have no device record. "
@@ -122,8 +133,10 @@ def _missing_launches(runtime: Runtime) -> Iterator[Notice]:
 
 
 def _skew(runtime: Runtime) -> Iterator[Notice]:
-    work = runtime.work.take(runtime.work.call >= 0)
-    lead = runtime.spans.start[work.call] - runtime.spans.start[work.span]
+    work = runtime.work
+    lead = runtime.spans.start[work.call]
+    lead -= runtime.spans.start[work.span]
+    lead[work.call < 0] = 0
     if early := int(np.count_nonzero(lead > TOLERANCE_NS)):
         most = int(lead.max())
         symptom = (
@@ -134,39 +147,39 @@ def _skew(runtime: Runtime) -> Iterator[Notice]:
 
 def _suspects(runtime: Runtime) -> Iterator[Notice]:
     """Far longer than its kind while its stream went on without it, or longer beyond belief."""
-    trace, spans = runtime.trace, runtime.spans.take(runtime.work.span)
-    lengths = spans.end - spans.start
-    usual = medians(spans.label, lengths, len(trace.labels))[spans.label]
-    calls = np.bincount(spans.label, minlength=len(trace.labels))[spans.label]
-    overtaken = loops.find_last(
-        spans.track, spans.start, spans.track, spans.end - TOLERANCE_NS
-    ) - np.arange(len(spans))
+    trace, spans, work = runtime.trace, runtime.spans, runtime.work
+    label, lengths = spans.label[work.span], _lengths(runtime)
+    rows = np.flatnonzero(lengths > 1e6)
+    if not len(rows):
+        return
+    usual = medians(label, lengths, len(trace.labels))[label[rows]]
+    calls = np.bincount(label, minlength=len(trace.labels))[label[rows]]
+    total, span, lengths = lengths.sum(dtype=float), work.span[rows], lengths[rows]
+    started = spans.start[work.span]
+    overtaken = (
+        loops.find_last(work.track, started, work.track[rows], spans.end[span] - TOLERANCE_NS)
+        - rows
+    )
     is_plain_kernel = trace.labels_where(
         lambda label: label.kind is Kind.KERNEL and not is_communication(label)
     )
-    suspect = (
-        (calls >= 5)
-        & (lengths > 1e6)
-        & (
-            (overtaken >= 3) & (lengths > 20 * usual)
-            | is_plain_kernel[spans.label]
-            & (lengths > 1000 * usual)
-            & (lengths > lengths.sum(dtype=float) / 2)
-        )
+    is_beyond_belief = (
+        is_plain_kernel[label[rows]] & (lengths > 1000 * usual) & (lengths > total / 2)
     )
-    rows = np.flatnonzero(suspect)
+    rows = np.flatnonzero(
+        (calls >= 5) & ((overtaken >= 3) & (lengths > 20 * usual) | is_beyond_belief)
+    )
     for row in rows[np.argsort(-lengths[rows])][:_MOST_LISTED].tolist():
         others = f" It is one of {len(rows):,} such records." if len(rows) > _MOST_LISTED else ""
         yield Notice(
             "suspect_duration",
-            f"{_where(trace, int(runtime.work.span[row]))} lasts {duration(lengths[row])}, where the "
+            f"{_where(trace, int(span[row]))} lasts {duration(lengths[row])}, where the "
             f"median is {duration(usual[row])}. Totals include it; its times may be wrong.{others}",
         )
 
 
 def _overlaps(runtime: Runtime) -> Iterator[Notice]:
-    work, spans = runtime.work, runtime.spans
-    total = (spans.end - spans.start)[work.span].sum(dtype=float)
+    work, total = runtime.work, _lengths(runtime).sum(dtype=float)
     hidden = total - (work.end - work.start).sum(dtype=float)
     if hidden > 0.02 * total:
         yield Notice(
@@ -174,6 +187,11 @@ def _overlaps(runtime: Runtime) -> Iterator[Notice]:
             f"{share(hidden, total)} of device time overlaps earlier work on its own stream. The path "
             "gives shared time to the earlier work, so a what-if may overstate its gain.",
         )
+
+
+def _lengths(runtime: Runtime) -> I64:
+    """Of the device's work, as recorded."""
+    return np.asarray(runtime.spans.end[runtime.work.span] - runtime.spans.start[runtime.work.span])
 
 
 def _where(trace: Trace, span: int) -> str:

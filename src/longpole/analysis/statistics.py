@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from longpole.model.columns import I64, SIDES, Ints, max_by, min_by, pick, run_starts
+from longpole.model.columns import I64, Ints, max_by, min_by, pick, run_starts
 from longpole.native import loops
 
 _KEPT_BITS = 11
@@ -36,31 +37,20 @@ class Histogram:
 
     group: Ints
     value: I64
-    count: I64
+    count: Ints
 
     @classmethod
     def of(cls, group: Ints, values: I64) -> Histogram:
-        least = int(values.min(initial=0))
-        bits = (int(values.max(initial=0)) - least).bit_length()
-        if int(group.max(initial=0)).bit_length() + bits > 62:
-            return cls.of_counted(group, values, np.ones(len(values), np.int64))
-        # Sorting one column in place is many times as fast as finding the order of two.
-        key = np.left_shift(group, bits, dtype=np.int64)
-        key -= least
-        key += values
-        key.sort()
-        firsts = np.flatnonzero(run_starts(key))
-        key = key[firsts]
-        return cls(
-            key >> bits, (key & (1 << bits) - 1) + least, np.diff(firsts, append=len(values))
-        )
+        return cls(*loops.histogram(group, values))
 
     @classmethod
-    def of_counted(cls, group: Ints, values: I64, counts: I64) -> Histogram:
+    def of_counted(cls, group: Ints, values: I64, counts: Ints) -> Histogram:
         order = np.lexsort((values, group))
         group, values = group[order], values[order]
         firsts = np.flatnonzero(run_starts(group, values))
-        return cls(group[firsts], values[firsts], np.add.reduceat(counts[order], firsts))
+        return cls(
+            group[firsts], values[firsts], np.add.reduceat(counts[order], firsts, dtype=np.int64)
+        )
 
     def rounded(self) -> Histogram:
         """With at most 1,024 distinct values between each power of two and the next."""
@@ -68,18 +58,24 @@ class Histogram:
         return self.of_counted(self.group, self.value // unit * unit + unit // 2, self.count)
 
     def counts(self, groups: int) -> I64:
-        return np.diff(self._counted_before()[np.searchsorted(self.group, np.arange(groups + 1))])
+        return np.diff(self._counted_before[self._bounds(groups)])
 
     def percentiles(self, groups: int, *percents: int) -> list[I64]:
         """For each group, its smallest value with that share at or below it. 0 for an empty one."""
-        before = self._counted_before()
-        first, stop = (before[np.searchsorted(self.group, np.arange(groups), s)] for s in SIDES)
+        before, bounds = self._counted_before, self._bounds(groups)
+        first, stop = before[bounds[:-1]], before[bounds[1:]]
         ranks = (first + (((stop - first) * p + 99) // 100).clip(min=1) for p in percents)
         rows = (np.where(stop > first, np.searchsorted(before, rank) - 1, -1) for rank in ranks)
         return [pick(self.value, row, 0) for row in rows]
 
+    def _bounds(self, groups: int) -> I64:
+        return np.searchsorted(self.group, np.arange(groups + 1, dtype=self.group.dtype))
+
+    @cached_property
     def _counted_before(self) -> I64:
-        return np.append(0, np.cumsum(self.count))
+        before = np.zeros(len(self.count) + 1, np.int64)
+        np.cumsum(self.count, out=before[1:])
+        return before
 
 
 @dataclass(frozen=True, eq=False)

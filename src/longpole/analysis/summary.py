@@ -122,7 +122,9 @@ def partial(trace: Trace, *, marker: str | None = None, step: steps.Choice = Non
         overhead_ns=sum(process.overhead_ns for process in trace.processes),
         labels=trace.labels,
         durations=_tally(trace, is_chosen, is_marked),
-        self_ns=totals(spans.label, spans.self_ns * is_chosen, groups),
+        self_ns=totals(
+            spans.label, spans.self_ns if is_chosen.all() else spans.self_ns * is_chosen, groups
+        ),
         throttled={label for process in trace.processes for label in process.throttled},
         sampled=sampled_rows(trace, is_marked),
         copies=copy_rows(trace, is_chosen),
@@ -212,7 +214,8 @@ def _calls(trace: Trace, is_chosen: Bool, is_marked: Bool) -> Calls:
 def _chosen(trace: Trace, marker: str | None, step: steps.Choice) -> tuple[Bool, Bool]:
     """Which spans, and which instants."""
     spans, marks = trace.spans, trace.instants
-    is_real = trace.labels_where(lambda label: label.category != PAUSED)[spans.label]
+    is_real = np.ones(len(spans), bool)
+    is_real[trace.spans_where(lambda label: label.category == PAUSED)] = False
     if marker is None and step is None:
         return is_real, np.ones(len(marks), bool)
     ranges = steps.select(trace, marker, step)

@@ -219,7 +219,8 @@ class Trace(Displayed):
         return np.array([bool(test(label)) for label in self.labels], bool)
 
     def spans_where(self, test: Callable[[Label], object]) -> I64:
-        return np.flatnonzero(self.labels_where(test)[self.spans.label])
+        passes = self.labels_where(test)
+        return np.flatnonzero(passes[self.spans.label] if passes.any() else ())
 
     def texts_where(self, texts: Ints, test: Callable[[str], object]) -> Bool:
         return per_distinct(lambda text: text >= 0 and bool(test(self.texts[text])), texts) > 0

@@ -87,6 +87,23 @@ def order_spans(track: ArrayLike, start: I64, end: I64) -> I32:
     return order
 
 
+def histogram(group: ArrayLike, values: I64) -> tuple[I32, I64, I32]:
+    """Return the group, the value and the count of each distinct pair, in order."""
+    groups, count = int(np.max(group, initial=0)) + 1, len(values)
+    bounds, times = np.zeros(groups + 1, np.int64), np.empty(count, np.int32)
+    spare, distinct = np.empty(count, np.int64), np.empty(count, np.int64)
+    found = _call(
+        "lp_histogram", count, _i32(group), _i64(values), groups, bounds, spare, distinct, times
+    )
+    for column in distinct, times:
+        column.resize(found, refcheck=False)
+    return (
+        np.arange(groups, dtype=np.int32).repeat(np.diff(bounds[:-1], prepend=0)),
+        distinct,
+        times,
+    )
+
+
 def add_exactly(group: ArrayLike, values: I64, groups: int, squared: bool = False) -> list[int]:
     sums = np.zeros((groups, 3), np.uint64)
     _call("lp_add_exactly", len(values), _i32(group), _i64(values), squared, sums)
