@@ -33,7 +33,8 @@ def main() -> None:
         )
     peer = times["a call under uftrace"]
     rows = [[what, f"{ns:.0f}", f"{ns / peer:.2f}"] for what, ns in times.items()]
-    print_table("Native events", ["event", "ns", "ratio to uftrace"], rows)
+    rows = [[*row, "at most 0.7" * ("ROCTx" in row[0])] for row in rows]
+    print_table("Native events", ["event", "ns", "ratio to uftrace", "target"], rows)
 
 
 if __name__ == "__main__":

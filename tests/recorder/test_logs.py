@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 import longpole
 from longpole.formats.logs import layout, salvage
-from longpole.formats.logs.layout import Header, Record
+from longpole.formats.logs.layout import Fact, Header, Record
 from longpole.formats.logs.loops import RETURNED, UNSEEN
 from longpole.progress import Stage
 from support.commands import cli, record
-from support.traces import spans_of
+from support.traces import codes, spans_of
 
 IMAGE, FIRST_TICK = 5000, 100
 HEADER = Header(layout.MAGIC, 1, 0, 1, 1, 1, 0, 0, IMAGE, 0, 0, 0, 0, 0, 0, FIRST_TICK, 0)
@@ -33,10 +33,11 @@ def slot(time, type, payload=0):
 
 
 def encoded(records):
+    """Each is a type, a payload or else a text, and perhaps the text's key."""
     data = slot(FIRST_TICK, Record.CLOCK) + slot(IMAGE ^ FIRST_TICK, Record.DATA)
-    for time, (type, value) in enumerate(records, FIRST_TICK):
-        if type == Record.MARK:
-            data += slot(time, type, len(value))
+    for time, (type, value, *key) in enumerate(records, FIRST_TICK):
+        if isinstance(value, bytes):
+            data += slot(time, type, sum(key) << 24 | len(value))
             for part in (value[at : at + 15].ljust(15, b"\0") for at in range(0, len(value), 15)):
                 data += part[:8] + bytes([Record.DATA]) + part[8:]
         else:
@@ -186,3 +187,37 @@ def test_half_a_record_at_the_end_is_no_damage():
     data = encoded([(Record.CALL, 1)]) + slot(200, 0) + slot(1, Record.DATA, 2) + bytes(32)
     (log,) = salvage.read_runs("log", HEADER, io.BytesIO(data), Stage("", None))
     assert (len(log.calls), log.damage) == (1, None)
+
+
+def numbers(*values):
+    return struct.pack(f"<{len(values)}q", *values)
+
+
+def loaded(folder, *records):
+    (folder / "1.lplog").write_bytes(layout.HEADER.pack(*HEADER) + encoded(records))
+    return longpole.load(folder / "1.lplog")
+
+
+def in_call(category, *facts):
+    named = Record.NAME, f"{category}\0call\0".encode(), 1
+    noted = ((Record.FACT, numbers(*values), fact) for fact, *values in facts)
+    return named, (Record.ENTER, 1), *noted, (Record.EXIT, 1)
+
+
+def test_a_communicator_of_an_impossible_size_is_none(tmp_path):
+    made = Fact.COMMUNICATOR, 1, 0, 0, 2**63 - 1, 0, 5
+    trace = loaded(tmp_path, *in_call("mpi", made, (Fact.POSTED, 5, 1, 0, 0, 8, 0)))
+    assert (trace.processes[0].world_size, "partly_recorded" in codes(trace)) == (None, True)
+
+
+def test_a_command_with_impossible_times_is_lost(tmp_path):
+    facts = (Fact.QUEUE, 1, 1, 0), (Fact.COMMAND, 5, 1, 1, 0, 0, 0), (Fact.RAN, 1, -(2**63), 1, 2)
+    trace = loaded(tmp_path, *in_call("opencl", *facts))
+    assert (len(trace.dispatches), "lost_device_work" in codes(trace)) == (0, True)
+
+
+def test_a_counter_that_never_ran_has_no_value(tmp_path):
+    begin = (Record.COUNTED, numbers(1, 0, 0, 0)), (Record.BEGIN, b"range")
+    end = (Record.COUNTED, numbers(1, 50, 0, 9)), (Record.END, 0)
+    trace = loaded(tmp_path, (Record.INFO, b"pmc=0,1:2:cycles"), *begin, *end)
+    assert longpole.counters(trace).rows[0].values.get("cycles") is None

@@ -21,10 +21,10 @@ def add(image: Image, log: Log, spans: I64, begins: I64, ends: I64, builder: Bui
     first, last = (_readings(log, rows, len(names)) for rows in (begins, ends))
     opened, enabled, running, *gains = (last - first).T
     # Counters that were opened again in between started from nothing.
-    is_sound = (opened == 0) & (running > 0)
+    is_sound = (opened == 0) & (running > 0) & (enabled > 0)
     with np.errstate(all="ignore"):
         share = running / enabled
-    columns = {name: (gain / share, is_sound) for name, gain in zip(names, gains, strict=True)}
+        columns = {name: (gain / share, is_sound) for name, gain in zip(names, gains, strict=True)}
     if (is_shared := (opened == 0) & (share < 1)).any():
         columns[RUNNING_SHARE] = share, is_shared
     counters = builder.processes[image.process].counters

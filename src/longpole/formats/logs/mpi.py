@@ -87,7 +87,7 @@ class _Rank:
         self, handle: int, members: int, rank: int, size: int, others: int, other_size: int
     ) -> None:
         """Its members make the communicators of one group in the same order, so that tells them apart."""
-        if not size:
+        if not (0 <= rank < size < 2**30 and 0 <= other_size < 2**30):  # A size of 0 frees it.
             self._communicators.pop(handle, None)
             return
         groups = min(members, others), max(members, others)

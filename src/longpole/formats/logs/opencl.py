@@ -73,8 +73,9 @@ class _Commands:
             records.process,
             noted,
         )
+        ran = ((*fact.numbers(4), fact.end) for fact in noted if fact.fact == Fact.RAN)
         self.times = {
-            f.numbers(1)[0]: (*f.numbers(4)[1:], f.end) for f in noted if f.fact == Fact.RAN
+            id: tuple(times) for id, *times in ran if 0 <= min(times) <= max(times) < 2**62
         }
         self.devices: dict[int, int] = {}
         self.queues: dict[int, _Queue] = {}
