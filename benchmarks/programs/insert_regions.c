@@ -67,7 +67,8 @@ int main(int argc, char **argv)
         for (size_t i = 0; i < count; i++) {
             id++;
             bind(events, i, (int64_t[]){id, category, id, 0, 0}, 5);
-            bind(regions, i, (int64_t[]){id, 1, pid, pid, rows[i][0], rows[i][1], rows[i][2], id}, 8);
+            bind(regions, i, (int64_t[]){id, 1, pid, pid, rows[i][0], rows[i][1], rows[i][2], id},
+                 8);
         }
         check(sqlite3_step(events)), check(sqlite3_reset(events));
         check(sqlite3_step(regions)), check(sqlite3_reset(regions));

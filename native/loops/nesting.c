@@ -48,44 +48,65 @@ LOOP lp_self_times(int64_t count, const int32_t *track, const int64_t *start, co
 }
 
 struct pieces {
-    int32_t *track;
     int64_t *start;
     int32_t *owner;
     int64_t count;
 };
 
-static void hand_to(struct pieces *pieces, int32_t track, int64_t time, int32_t owner)
+static void hand_to(struct pieces *pieces, int64_t time, int32_t owner)
 {
-    int64_t last = pieces->count - 1;
-    if (last >= 0 && pieces->track[last] == track && pieces->start[last] == time)
-        last = --pieces->count - 1; /* The previous piece would be empty. */
-    if (last >= 0 && pieces->track[last] == track && pieces->owner[last] == owner)
+    if (pieces->count > 0 && pieces->start[pieces->count - 1] == time)
+        pieces->count--; /* The previous piece would be empty. */
+    if (pieces->count > 0 && pieces->owner[pieces->count - 1] == owner)
         return;
-    pieces->track[pieces->count] = track;
     pieces->start[pieces->count] = time;
     pieces->owner[pieces->count++] = owner;
 }
 
 /* Cuts each track into pieces that belong to the open span that started last, or to -1 where none
- * is open. A piece lasts until the next one. This needs no proper nesting. Returns the count, at
- * most twice that of the spans. */
+ * is open. A piece lasts until the next one. This needs no proper nesting. Only `placed` spans
+ * count. Every track begins with a piece of -1 at `origin`, which may be empty. `counts` gets how
+ * many pieces each has. Returns their total: at most one for each track and two for each span. */
 LOOP lp_flatten(int64_t count, const int32_t *track, const int64_t *start, const int64_t *end,
-                int32_t *stack, int32_t *piece_track, int64_t *piece_start, int32_t *piece_owner)
+                const uint8_t *placed, int64_t tracks, int64_t origin, int32_t *stack,
+                int64_t *counts, int64_t *piece_start, int32_t *piece_owner)
 {
-    struct pieces pieces = {piece_track, piece_start, piece_owner, 0};
-    int64_t depth = 0;
-    for (int64_t i = 0; i < count; i++) {
-        stack[depth++] = (int32_t)i;
-        hand_to(&pieces, track[i], start[i], (int32_t)i);
-        int64_t next = i + 1 < count && track[i + 1] == track[i] ? start[i + 1] : INT64_MAX;
-        while (depth > 0 && end[stack[depth - 1]] <= next) {
-            int64_t now = end[stack[depth - 1]];
-            while (depth > 0 && end[stack[depth - 1]] <= now)
-                depth--;
-            hand_to(&pieces, track[i], now, depth > 0 ? stack[depth - 1] : -1);
+    int64_t total = 0;
+    for (int64_t t = 0, i = 0; t < tracks; total += counts[t++]) {
+        piece_start[total] = origin, piece_owner[total] = -1;
+        struct pieces pieces = {piece_start + total + 1, piece_owner + total + 1, 0};
+        for (int64_t depth = 0; i < count && track[i] == t; i++) {
+            if (placed[i]) {
+                stack[depth++] = (int32_t)i;
+                hand_to(&pieces, start[i], (int32_t)i);
+            }
+            int64_t next = i + 1 < count && track[i + 1] == t ? start[i + 1] : INT64_MAX;
+            while (depth > 0 && end[stack[depth - 1]] <= next) {
+                int64_t now = end[stack[depth - 1]];
+                while (depth > 0 && end[stack[depth - 1]] <= now)
+                    depth--;
+                hand_to(&pieces, now, depth > 0 ? stack[depth - 1] : -1);
+            }
         }
+        counts[t] = 1 + pieces.count;
     }
-    return pieces.count;
+    return total;
+}
+
+/* Cuts away the time of each span that earlier ones of its track and label have covered, in place.
+ * The parts that are left do not overlap. `last` starts as -1 for each label. */
+LOOP lp_cut_repeats(int64_t count, const int32_t *track, const int32_t *label, int32_t *last,
+                    int64_t *start, int64_t *end)
+{
+    for (int64_t i = 0; i < count; i++) {
+        int32_t before = last[label[i]];
+        if (before >= 0 && track[before] == track[i]) {
+            start[i] = start[i] > end[before] ? start[i] : end[before];
+            end[i] = end[i] > end[before] ? end[i] : end[before];
+        }
+        last[label[i]] = (int32_t)i;
+    }
+    return 0;
 }
 
 /* Pairs one thread's entries with its exits, in the order of the log. An exit closes the innermost

@@ -86,14 +86,29 @@ def test_sums_and_sums_of_squares_are_exact(rows):
         assert loops.add_exactly(*columns(rows, 2), 2, squared=power == 2) == expected
 
 
-@given(spans)
-def test_each_moment_belongs_to_the_span_that_started_last(rows):
-    pieces = list(zip(*(c.tolist() for c in loops.flatten(*columns(rows, 3))), strict=True))
+@given(spans, st.sets(st.integers(0, 25)))
+def test_each_moment_belongs_to_the_span_that_started_last(rows, apart):
+    placed = [i not in apart for i in range(len(rows))]
+    pieces = list(
+        zip(*(c.tolist() for c in loops.flatten(*columns(rows, 3), placed, 3, -5)), strict=True)
+    )
     for track in range(3):
-        for now in range(26):
-            open_spans = [i for i, (t, s, e) in enumerate(rows) if t == track and s <= now < e]
-            so_far = [-1] + [owner for t, start, owner in pieces if t == track and start <= now]
-            assert so_far[-1] == max(open_spans, default=-1)
+        for now in range(-5, 26):
+            open_spans = {i for i, (t, s, e) in enumerate(rows) if t == track and s <= now < e}
+            so_far = [owner for t, start, owner in pieces if t == track and start <= now]
+            assert so_far[-1] == max(open_spans - apart, default=-1)
+
+
+@given(spans)
+def test_cutting_repeats_leaves_each_moment_of_a_label_once(rows):
+    def moments(start, end):
+        return [
+            (rows[i][0], i % 2, now) for i in range(len(rows)) for now in range(start[i], end[i])
+        ]
+
+    track, start, end = columns(rows, 3)
+    left = loops.cut_repeats(track, np.arange(len(rows)) % 2, start, end)
+    assert sorted(moments(*left)) == sorted(set(moments(start, end)))
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 3)), max_size=30))
@@ -122,7 +137,11 @@ def test_find_last(rows, queries):
         max((i for i, (g, v) in enumerate(rows) if g == group and v <= most), default=-1)
         for group, most in queries
     ]
-    assert loops.find_last(*columns(rows, 2), *columns(queries, 2)).tolist() == expected
+    group, value = columns(rows, 2)
+    for width in np.int32, np.int64:
+        assert (
+            loops.find_last(group.astype(width), value, *columns(queries, 2)).tolist() == expected
+        )
 
 
 @given(st.lists(st.tuples(st.integers(0, 7), st.integers(1, 8), small), max_size=20))

@@ -12,13 +12,14 @@ from longpole.analysis.route import Route
 from longpole.analysis.timeline import path_labels, span_labels
 from longpole.errors import Error
 from longpole.model import stacks
-from longpole.model.columns import I64, best_of_each, group_rows, pick, run_starts, sum_by
+from longpole.model.columns import I32, I64, best_of_each, group_rows, pick, sum_by
 from longpole.model.events import Kind, Label
-from longpole.model.nesting import stacked_rows
+from longpole.model.nesting import is_stacked
 from longpole.model.trace import Trace
 from longpole.native import loops
 
 Grouping = Literal["name", "kind", "operator", "marker"]
+_CHUNK = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -75,27 +76,32 @@ def _rows(labels: list[Label], own: I64, inclusive: I64, caller: I64) -> list[Pa
 
 def _inclusive(trace: Trace, route: Route, labels: int) -> I64:
     """The path's time on a thread while any span of each label was open there."""
-    route = route.take(route.span >= 0)
-    route = route.take(np.lexsort((route.start, route.track)))
-    so_far, pace = np.cumsum(route.duration), route.duration / (route.end - route.start).clip(min=1)
-    rows = stacked_rows(trace.spans, trace.track_is_device)
-    rows = rows[np.isin(trace.spans.track[rows], route.track)]
-    label = span_labels(trace)[rows]
-    order = np.argsort(label, kind="stable")
-    rows, label = rows[order], label[order]
-    track, start = trace.spans.track[rows], trace.spans.start[rows]
-    begins = run_starts(label, track)
-    end = loops.running_max(np.cumsum(begins), trace.spans.end[rows])
-    start = np.where(begins, start, np.maximum(start, np.roll(end, 1)))
+    spans, totals = trace.spans, np.zeros(labels, np.int64)
+    is_visited = np.zeros(len(trace.tracks), bool)
+    is_visited[route.track] = True
+    counts = is_stacked(spans, trace.track_is_device) & is_visited[spans.track]
+    track, label = spans.track[counts], span_labels(trace)[counts]
+    start, end = loops.cut_repeats(track, label, spans.start[counts], spans.end[counts])
+    route = route.take(loops.order_spans(route.track, route.start, route.start))
+    so_far = np.zeros(len(route) + 1, np.int64)
+    np.multiply(route.duration, route.span >= 0, out=so_far[1:]).cumsum(out=so_far[1:])
+    first_parts = np.searchsorted(route.track, np.arange(len(trace.tracks), dtype=np.int32))
 
-    def before(time: I64) -> I64:
+    def before(track: I32, time: I64) -> I64:
         part = loops.find_last(route.track, route.start, track, time - 1)
-        whole = pick(so_far, np.where(part >= 0, part, np.searchsorted(route.track, track) - 1), 0)
+        passed = so_far[np.where(part >= 0, part + 1, first_parts[track])]
         # A span that overlaps a later one without nesting ends in the middle of that one's part.
-        overhang = (pick(route.end, part, 0) - time).clip(min=0) * pick(pace, part, 0)
-        return np.asarray(whole - np.round(overhang).astype(np.int64))
+        cut = np.flatnonzero((part >= 0) & (route.end[part] > time))
+        part, length = part[cut], route.end[part[cut]] - route.start[part[cut]]
+        pace = (so_far[part + 1] - so_far[part]) / length
+        passed[cut] -= np.round((route.end[part] - time[cut]) * pace).astype(np.int64)
+        return passed
 
-    return sum_by(label, before(end) - before(start), labels)
+    for rows in (slice(first, first + _CHUNK) for first in range(0, len(track), _CHUNK)):
+        np.add.at(
+            totals, label[rows], before(track[rows], end[rows]) - before(track[rows], start[rows])
+        )
+    return totals
 
 
 def _callers(trace: Trace, route: Route, labels: int) -> I64:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from longpole.model import events
 from longpole.model.columns import F64, I32, I64, Bool, Ints, expand_ranges, pick, run_starts
 from longpole.model.events import Kind, Label
-from longpole.model.nesting import stacked_rows
+from longpole.model.nesting import is_stacked
 from longpole.model.trace import Trace
 from longpole.native import loops
 
@@ -63,20 +64,23 @@ class Timeline:
 
     track: I32
     start: I64
-    end: I64
-    span: I64
-    label: I64
+    span: I32
+    label: I32
+    end_ns: int
 
     @classmethod
     def of(cls, trace: Trace) -> Timeline:
         track, start, span = _pieces(trace)
-        is_last = np.roll(run_starts(track), -1)
-        end = np.where(is_last, trace.end_ns, np.roll(start, -1))
+        label, is_idle = pick(span_labels(trace), span), span < 0
         idle = np.where(
             trace.track_is_device, Delay.DEVICE_IDLE.index(trace), Delay.HOST.index(trace)
         )
-        label = np.where(span < 0, idle[track], pick(span_labels(trace), span))
-        return cls(track, start, end, span, label)
+        label[is_idle] = idle[track[is_idle]]
+        return cls(track, start, span, label, trace.end_ns)
+
+    @cached_property
+    def end(self) -> I64:
+        return self._ends_of(np.arange(len(self.start)))
 
     def at(self, track: Ints, time: I64) -> I64:
         return loops.find_last(self.track, self.start, track, time)
@@ -87,12 +91,16 @@ class Timeline:
         interval, piece = expand_ranges(
             first, np.where(end > start, self.at(track, end - 1) + 1, first)
         )
-        return (
-            interval,
-            piece,
-            np.maximum(self.start[piece], start[interval]),
-            np.minimum(self.end[piece], end[interval]),
-        )
+        starts, ends, begins = self.start[piece], self._ends_of(piece), run_starts(interval)
+        finishes = np.roll(begins, -1)
+        starts[begins] = np.maximum(starts[begins], start[interval[begins]])
+        ends[finishes] = np.minimum(ends[finishes], end[interval[finishes]])
+        return interval, piece, starts, ends
+
+    def _ends_of(self, pieces: I64) -> I64:
+        ends = self.start.take(pieces + 1, mode="wrap")
+        ends[np.roll(run_starts(self.track), -1)[pieces]] = self.end_ns
+        return ends
 
     def covered_by(self, track: Ints, start: I64, end: I64) -> Bool:
         """The pieces that lie in any of these intervals, which are the intervals of spans."""
@@ -103,23 +111,17 @@ class Timeline:
         return np.cumsum(change[:-1]) > 0
 
 
-def _pieces(trace: Trace) -> tuple[I32, I64, I64]:
-    spans = trace.spans
-    on_device = trace.track_is_device[spans.track]
-    start, end = spans.start.copy(), spans.end.copy()
-    start[on_device], end[on_device] = serial_times(trace, np.flatnonzero(on_device))
-    has_place = on_device.copy()
-    has_place[stacked_rows(spans, trace.track_is_device)] = True
-    rows = np.flatnonzero(has_place)
-    track, time, owner = loops.flatten(spans.track[rows], start[rows], end[rows])
-    # Every track begins with an idle piece, which may be empty.
-    every = np.arange(len(trace.tracks))
-    places = np.searchsorted(track, every)
-    return (
-        np.insert(track, places, every),
-        np.insert(time, places, trace.start_ns),
-        np.insert(pick(rows, owner), places, -1),
-    )
+def _pieces(trace: Trace) -> tuple[I32, I64, I32]:
+    spans, start, end = trace.spans, trace.spans.start, trace.spans.end
+    placed = is_stacked(spans, trace.track_is_device)
+    if trace.track_is_device.any():
+        work, start, end = (
+            np.flatnonzero(trace.track_is_device[spans.track]),
+            start.copy(),
+            end.copy(),
+        )
+        placed[work], (start[work], end[work]) = True, serial_times(trace, work)
+    return loops.flatten(spans.track, start, end, placed, len(trace.tracks), trace.start_ns)
 
 
 def is_waiting(label: Label) -> bool:
@@ -127,13 +129,13 @@ def is_waiting(label: Label) -> bool:
     return label.category in (events.WAIT, events.PAUSED) or label.name.startswith(_PYTORCH_WAITS)
 
 
-def span_labels(trace: Trace) -> I64:
+def span_labels(trace: Trace) -> I32:
     """A path skips a wait whose cause is known, so a long one that it shows is unexplained.
 
     A timeout explains itself, and a wait for the GIL can only be for another thread.
     """
     spans = trace.spans
-    label = spans.label.astype(np.int64)
+    label = spans.label.copy()
     waits = trace.spans_where(lambda label: is_waiting(label) and label.name != events.GIL_WAIT)
     waits = waits[spans.end[waits] - spans.start[waits] > _LONGEST_BRIEF_WAIT_NS]
     timed_out = trace.texts_where(

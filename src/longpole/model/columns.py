@@ -92,10 +92,10 @@ class Table:
 
     def take(self: T, rows: Ints | Bool | slice) -> T:
         index: Any = rows
-        if isinstance(rows, np.ndarray) and rows.dtype == bool:
-            if len(rows) == len(self) and rows.all():
+        if isinstance(rows, np.ndarray):
+            if len(rows) == len(self) and _is_every_row(rows):
                 return self
-            index = np.flatnonzero(rows)
+            index = np.flatnonzero(rows) if rows.dtype == bool else rows
         return type(self)(**{name: taken(column, index) for name, column in self.columns().items()})
 
     def __len__(self) -> int:
@@ -144,6 +144,13 @@ class Text:
 def signed(number: int) -> int:
     """The int64 with the same bits, for addresses and hashes past 2**63."""
     return (number + 2**63) % 2**64 - 2**63
+
+
+def _is_every_row(rows: Ints | Bool) -> bool:
+    """Given as many as there are."""
+    if rows.dtype == bool or not len(rows):
+        return bool(rows.all())
+    return bool(rows[0] == 0 and rows[-1] == len(rows) - 1 and (rows[1:] > rows[:-1]).all())
 
 
 def is_constant(column: NDArray[Any]) -> bool:
@@ -290,7 +297,9 @@ def expand_ranges(first: Ints, stop: Ints) -> tuple[I64, I64]:
     """Every integer of every range [first, stop), after the number of the range that it is in."""
     counts = (stop - first).clip(min=0)
     which = np.repeat(np.arange(len(counts)), counts)
-    return which, np.arange(len(which)) - (np.cumsum(counts) - counts - first)[which]
+    numbers = np.arange(len(which))
+    numbers -= np.repeat(np.cumsum(counts) - counts - first, counts)
+    return which, numbers
 
 
 def join(left: Ints, right: Ints) -> tuple[I64, I64]:
@@ -303,6 +312,8 @@ def join(left: Ints, right: Ints) -> tuple[I64, I64]:
 
 def last_before(group: Ints, time: I64, in_group: Ints, by: I64) -> I64:
     """For each query, the row of its group with the latest time up to `by`, or -1."""
+    if not len(by):
+        return np.empty(0, np.int64)
     order = np.lexsort((time, group))
     return pick(order, loops.find_last(group[order], time[order], in_group, by))
 

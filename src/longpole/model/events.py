@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
-from longpole.model.columns import F64, I32, I64, U8, Table
+from longpole.model.columns import F64, I32, I64, U8, Table, group_rows
 
 
 class Kind(enum.IntEnum):
@@ -161,6 +162,10 @@ class Args(Details):
     type: I32
     name: I32
     value: I32
+
+    @cached_property
+    def distinct_names(self) -> list[int]:
+        return list(self.name[group_rows(self.name)[0]].tolist())
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from longpole.model.columns import I32, I64, U8, Bool, locate, pick, rows_by_group
+from longpole.model.columns import I32, U8, Bool, locate, pick, rows_by_group
 from longpole.model.events import DETACHED, SUSPENDED, Kind, Spans
 from longpole.native import loops
 
@@ -14,10 +14,6 @@ from longpole.native import loops
 def is_stacked(spans: Spans, track_is_device: Bool) -> Bool:
     """Which spans are part of a thread's call stack."""
     return np.asarray((~track_is_device)[spans.track] & (spans.flags & DETACHED == 0))
-
-
-def stacked_rows(spans: Spans, track_is_device: Bool) -> I64:
-    return np.flatnonzero(is_stacked(spans, track_is_device))
 
 
 def nest(spans: Spans, track_is_device: Bool) -> Spans:

@@ -24,6 +24,8 @@ def above(trace: Trace) -> I64:
 def nearest(trace: Trace, test: Callable[[Label], bool]) -> I64:
     """For each span, itself or the innermost span above it that passes the test, or -1."""
     passes = trace.labels_where(test)[trace.spans.label]
+    if not passes.any():
+        return np.full(len(passes), -1)
     found = np.where(passes, np.arange(len(passes)), above(trace))
     # Each round doubles the distance climbed, so deep stacks take few of them.
     while len(climbing := np.flatnonzero(~pick(passes, found, True))):

@@ -230,8 +230,8 @@ class Trace(Displayed):
         if not len(events):  # The arguments may be unread, and can then stay so.
             return np.empty(0, np.int32)
         wanted = set(names)
-        known = [name for name in np.unique(args.name).tolist() if self.texts[name] in wanted]
-        rows = np.flatnonzero(np.isin(args.name, known))
+        known = [name for name in args.distinct_names if self.texts[name] in wanted]
+        rows = np.flatnonzero(np.isin(args.name, known, kind="sort") if known else ())
         return pick(args.value[rows], locate(args.event[rows], events))
 
     def integers(self, texts: Ints, missing: int) -> I64:

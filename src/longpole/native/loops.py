@@ -124,17 +124,26 @@ def self_times(track: ArrayLike, start: I64, end: I64, stacked: ArrayLike) -> I6
     return own
 
 
-def flatten(track: ArrayLike, start: I64, end: I64) -> tuple[I32, I64, I32]:
+def flatten(
+    track: ArrayLike, start: I64, end: I64, placed: ArrayLike, tracks: int, origin: int
+) -> tuple[I32, I64, I32]:
     """Return the track, the start and the owner of each piece."""
-    count = len(start)
-    pieces = (
-        np.empty(2 * count, np.int32),
-        np.empty(2 * count, np.int64),
-        np.empty(2 * count, np.int32),
+    count, counts = len(start), np.empty(tracks, np.int64)
+    pieces = np.empty(2 * count + tracks, np.int64), np.empty(2 * count + tracks, np.int32)
+    given = _i32(track), _i64(start), _i64(end), _u8(placed), tracks, origin
+    used = _call("lp_flatten", count, *given, np.empty(count, np.int32), counts, *pieces)
+    for column in pieces:
+        column.resize(used, refcheck=False)
+    return np.arange(tracks, dtype=np.int32).repeat(counts), *pieces
+
+
+def cut_repeats(track: ArrayLike, label: ArrayLike, start: I64, end: I64) -> tuple[I64, I64]:
+    times, last = (
+        np.array([start, end], np.int64),
+        np.full(np.max(label, initial=0) + 1, -1, np.int32),
     )
-    stack = np.empty(count, np.int32)
-    used = _call("lp_flatten", count, _i32(track), _i64(start), _i64(end), stack, *pieces)
-    return pieces[0][:used], pieces[1][:used], pieces[2][:used]
+    _call("lp_cut_repeats", len(start), _i32(track), _i32(label), last, *times)
+    return times[0], times[1]
 
 
 def assign_lanes(group: ArrayLike, start: I64, end: I64, nests: ArrayLike) -> tuple[I32, I32]:
@@ -159,12 +168,14 @@ def running_max(group: ArrayLike, values: I64) -> I64:
 
 
 def find_last(group: ArrayLike, value: I64, in_group: ArrayLike, at_most: I64) -> I64:
+    groups = _i32(group) if np.asarray(group).dtype == np.int32 else _i64(group)
     found = np.empty(len(at_most), np.int64)
     wanted = _i64(np.broadcast_to(in_group, found.shape))
     _call(
         "lp_find_last",
         len(value),
-        _i64(group),
+        groups,
+        groups.itemsize,
         _i64(value),
         len(found),
         wanted,
