@@ -7,9 +7,7 @@ DEEPEST_NESTING = 100
 LARGEST_JSON_VALUE = 100_000_000
 """Characters in one record, or in all that stands between two lists of records."""
 LARGEST_SETTINGS = 5_000_000
-"""Bytes in a file of counter definitions or of passes."""
-MOST_YAML_VALUES = 1_000_000
-"""With every alias written out."""
+"""Bytes in a file of counter definitions or of passes, with every YAML alias written out."""
 
 LONGEST_EXPRESSION = 10_000
 DEEPEST_EXPRESSION = 200

@@ -66,7 +66,7 @@ def test_long_names_are_shortened_to_fit_and_stay_distinct(tmp_path):
         (b"\x7fELF and so on", "not a trace"),
         (b'{"some": "json"}', "not a trace"),
         (b'{"traceEvents": 5}', "not a valid Chrome trace"),
-        (gzip.compress(b'{"traceEvents": []}' * 99)[:-20], "compressed data is damaged"),
+        (gzip.compress(b'{"traceEvents": []}' * 99)[:-20], "cut off"),
         (b"SQLite format 3\0" + b"\xff" * 5000, "database is damaged"),
         (b"rocprofiler-sdk:\n  rocpd:\n    files: [gone.db]", "lists gone.db, which is missing"),
     ],

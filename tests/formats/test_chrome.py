@@ -139,3 +139,14 @@ def test_a_trace_and_its_compressed_copy_count_once(tmp_path):
     (tmp_path / "trace.json.gz").write_bytes(gzip.compress((tmp_path / "trace.json").read_bytes()))
     trace = longpole.load(tmp_path)
     assert (calls(trace), codes(trace)) == ({"a": 1}, {"duplicate_recording"})
+
+
+@pytest.mark.parametrize("spelled", [float, str])
+def test_numbers_that_another_tool_has_respelled(tmp_path, spelled):
+    made = Kineto()
+    made.launch("k", 0, 5, 9, stream=7, device=1)
+    made.call("StreamSynchronize", 3, 10, stream=7)
+    clean = made.load(tmp_path)
+    respelled = load(tmp_path, json.loads(made.write(tmp_path).read_text(), parse_int=spelled))
+    assert spans_of(respelled) == spans_of(clean)
+    assert (respelled.spans.launch.tolist(), respelled.texts) == ([-1, -1, 0], clean.texts)

@@ -252,3 +252,24 @@ def test_rocprofv3_s_json_with_calls_markers_and_copies(tmp_path):
     assert spans_of(trace, "hipMemcpy")[0].parent == "load"
     assert on_path(tiled_path(trace))["MEMORY_COPY_HOST_TO_DEVICE"] == 78_900
     assert longpole.summary(trace).copies[0].bytes == 4096
+
+
+def test_exponents_that_keep_every_digit_are_read(tmp_path):
+    (tmp_path / "a.csv").write_text(CALLS.replace("1200,90000", "1.200E+03,9.00000e4"))
+    (span,) = spans_of(longpole.load(tmp_path), "hipDeviceSynchronize")
+    assert (span.start, span.end) == (1200, 90000)
+
+
+@pytest.mark.parametrize(
+    ("header", "value", "cause"),
+    [
+        ("Counter_Name;Counter_Value", "3.564", "in line 2, counter_value is '3.564', whose point"),
+        ("Counter_Name;Other", "1", "both Counter_Name and Counter_Value"),
+        ("Counter_Name;Counter_Value;Counter_Value", "1;2", "two columns"),
+    ],
+)
+def test_counters_that_could_be_misread_are_refused(tmp_path, header, value, cause):
+    text = f"Kernel_Name;Start_Timestamp;End_Timestamp;{header}\nk;1;2;SQ_WAVES;{value}\n"
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(longpole.Error, match=cause):
+        longpole.load(tmp_path)

@@ -125,7 +125,7 @@ def test_this_machine_and_the_same_agents_in_a_recording(tmp_path):
     ("text", "message"),
     [
         ("a: [", "not valid YAML"),
-        ("a: &x [1]\nb: *x", "aliases"),
+        ("a: &x [*x]", "not valid YAML"),
         ("[" * 100_000, "nest"),
         ("rocprofiler-sdk: {counters: [{name: A}]}", "lacks the key"),
     ],

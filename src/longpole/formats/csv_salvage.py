@@ -11,7 +11,8 @@ from collections.abc import Iterator
 Row = tuple[int, list[str]]
 """The number of its line, and its cells."""
 
-_NAMES = "function", "kernel_name", "instruction"
+NAMES = "function", "kernel_name", "instruction"
+"""The columns that may hold any text at all."""
 _MOST_LINES_IN_A_NAME = 100
 
 
@@ -23,7 +24,7 @@ class Salvage:
         plain = rf'( *"[^"\r\n]*" *|[^"\r\n{apart}]*)'
         proper = rf'( *"[^"]*(?:""[^"]*)*" *|[^"\r\n{apart}]*)'
         rows, self._opening = [[proper] * len(names)], None
-        for place in [place for place, name in enumerate(names) if name in _NAMES][:1]:
+        for place in [place for place, name in enumerate(names) if name in NAMES][:1]:
             before, after = [plain] * place, [plain] * (len(names) - place - 1)
             rows.append([*before, '"(?P<raw>.*?)"', *after])
             self._opening = re.compile(apart.join([*before, '"']))

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from longpole.errors import Error
-from longpole.formats.csv_salvage import Row, Salvage
+from longpole.formats.csv_salvage import NAMES, Row, Salvage
 from longpole.formats.sqlite import Columns, interned
 from longpole.formats.text_file import TextFile, open_text
 from longpole.limits import LONGEST_NAME
@@ -78,7 +78,7 @@ class CsvFile:
         """As `Database.columns` gives them. A column that the file lacks is all empty."""
         converters: _Converters = {
             **dict.fromkeys(integers, _integers),
-            **dict.fromkeys(texts, self._texts),
+            **{name: self._texts if name in NAMES else self._words for name in texts},
             **dict.fromkeys(reals, self._reals),
         }
         for name in converters:
@@ -171,7 +171,14 @@ class CsvFile:
     def _texts(self, cells: Sequence[str]) -> I64:
         return interned(cells, lambda cell: self._builder.text(unguarded(cell)))
 
+    def _words(self, cells: Sequence[str]) -> I64:
+        return interned(cells, lambda cell: self._builder.text(unguarded(cell).strip()))
+
     def _reals(self, cells: Sequence[str]) -> I64:
+        if self._header.separator == ";":  # As where a point groups thousands.
+            pointed = [cell.strip() for cell in cells if "." in cell and "," not in cell]
+            if pointed and all(map(_GROUPED.fullmatch, pointed)):
+                raise _CellError(pointed[0], ", whose point may mark thousands or decimals")
         try:
             return np.fromiter(map(float, cells), float, len(cells)).view(np.int64)
         except ValueError:
@@ -210,6 +217,10 @@ def _integer(cell: str) -> int:
     digits = re.sub(r"[^-\d]", "", cell) if _GROUPED.fullmatch(cell) else cell
     if (whole := _WHOLE.fullmatch(digits)) and -(2**63) <= int(whole[1]) < 2**64:
         return signed(int(whole[1]))
-    if re.fullmatch(r"\d([.,]\d+)?[eE]\+?\d+", cell):
-        raise _CellError(cell, ". A spreadsheet may have rounded its digits away")
+    if exponent := re.fullmatch(r"(\d)(?:[.,](\d+))?[eE]\+?(\d{1,3})", cell):
+        decimals, power = exponent[2] or "", int(exponent[3])
+        if len(decimals) < power:
+            raise _CellError(cell, ". A spreadsheet may have rounded its digits away")
+        if not decimals[power:].strip("0") and power < 20:
+            return _integer(exponent[1] + decimals[:power])
     raise _CellError(cell, ", which is not a whole number")

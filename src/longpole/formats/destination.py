@@ -66,14 +66,21 @@ class Destination:
         stream = getattr(sys, self.console)
         if stream.isatty() and not is_text:
             raise Error(f"this format is binary, and {self.console} is a terminal. Redirect it.")
-        with tempfile.NamedTemporaryFile(prefix="longpole-") as file:
-            yield Path(file.name)
-            stream.write(f"# {ending[1:]}\n" * is_one_of_several)
-            stream.flush()
-            if stream.isatty():
-                stream.writelines(printable(line.decode().rstrip("\n")) + "\n" for line in file)
-            else:
-                shutil.copyfileobj(file, stream.buffer)
+        try:
+            with tempfile.NamedTemporaryFile(prefix="longpole-") as file:
+                yield Path(file.name)
+                stream.write(f"# {ending[1:]}\n" * is_one_of_several)
+                stream.flush()
+                if stream.isatty():
+                    stream.writelines(printable(line.decode().rstrip("\n")) + "\n" for line in file)
+                else:
+                    shutil.copyfileobj(file, stream.buffer)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise Error(
+                f"cannot write to {self.console}: {error.strerror}. Make room there and in TMPDIR."
+            ) from None
 
     def left_over(self, endings: Iterable[str]) -> list[Path]:
         """Files that look like part of this output, but are from an earlier one."""

@@ -27,6 +27,9 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
 }
 
 
+CUT_OFF = "the compressed data is cut off. Copy it again."
+
+
 class CutOffError(Error):
     """The compressed data stops before its end. What came before that is sound."""
 
@@ -73,9 +76,7 @@ class _Bounded(io.RawIOBase):
         try:
             count = self._content.readinto1(buffer)
         except EOFError:
-            raise CutOffError(
-                f"{self._path}: the compressed data is cut off. Copy it again."
-            ) from None
+            raise CutOffError(f"{self._path}: {CUT_OFF}") from None
         except (zlib.error, lzma.LZMAError, OSError) as error:
             raise Error(
                 f"{self._path}: the compressed data is damaged ({error}). Copy it again."
@@ -87,6 +88,17 @@ class _Bounded(io.RawIOBase):
                 "trace does. If you trust it, decompress it yourself."
             )
         return count
+
+
+def read_up_to(file: io.BufferedReader, size: int) -> tuple[bytes, bool]:
+    """The next bytes, and whether the compressed data is cut off after them."""
+    data = bytearray()
+    try:
+        while len(data) < size and (piece := file.read1(size - len(data))):
+            data += piece
+    except CutOffError:
+        return bytes(data), True
+    return bytes(data), False
 
 
 def as_utf8(data: bytes) -> bytes:
@@ -118,9 +130,11 @@ def plain_file(path: Path) -> Iterator[Path]:
 @contextmanager
 def atomic_output(path: Path) -> Iterator[Path]:
     """A private scratch file that takes the name `path` once the block has filled it."""
-    if path.is_dir():
-        raise Error(f"cannot write {path}: it is a folder. Name a file.")
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
+    if os.path.exists(path) and not os.path.isfile(path):
+        what = "a folder" if os.path.isdir(path) else "a device or a pipe"
+        raise Error(f"cannot write {path}: it is {what}. Name a file.")
+    # Its name must fit wherever the final one does.
+    scratch = path.with_name(f".{path.name[-50:]}.{os.getpid()}.part")
     try:
         scratch.unlink(missing_ok=True)
         scratch.touch(mode=0o600, exist_ok=False)

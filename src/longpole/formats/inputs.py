@@ -12,6 +12,7 @@ from pathlib import Path
 from longpole.errors import Error
 from longpole.formats import call_chain, nsys, rpd
 from longpole.formats.chrome import reader as chrome
+from longpole.formats.files import CUT_OFF
 from longpole.formats.logs import control, layout
 from longpole.formats.logs import reader as logs
 from longpole.formats.rocpd import package
@@ -70,7 +71,7 @@ def load(*sources: Source | Iterable[Source]) -> Trace:
     names = _names(sources)
     # After longpole.record(), a helper may replace a folder's logs by its package as we read them.
     unfinished = [
-        Path(name, control.FOLDER) for name in names if Path(name, control.FOLDER).is_dir()
+        Path(name, control.FOLDER) for name in names if os.path.isdir(Path(name, control.FOLDER))
     ]
     try:
         return find(names).read()
@@ -82,10 +83,17 @@ def load(*sources: Source | Iterable[Source]) -> Trace:
 
 def find(*sources: Source | Iterable[Source]) -> Inputs:
     files: dict[Path, tuple[Path, Format]] = {}
+    search = _Search()
     for name in _names(sources):
-        for file, format in _traces_named(name):
-            files.setdefault(file.resolve(), (file, format))
-    return _one_format_for_each_run(dict(files.values()))
+        try:
+            for file, format in search.named(name):
+                files.setdefault(file.resolve(), (file, format))
+        except OSError as error:
+            raise Error(
+                f"{error.filename or name}: {error.strerror}. Check the path and its mode."
+            ) from None
+    kept, repeats = _one_format_for_each_run(dict(files.values()))
+    return Inputs(kept, search.warnings + repeats)
 
 
 def _names(sources: Iterable[Source | Iterable[Source]]) -> list[str]:
@@ -99,54 +107,88 @@ def _names(sources: Iterable[Source | Iterable[Source]]) -> list[str]:
     return names
 
 
-def _traces_named(name: str) -> list[tuple[Path, Format]]:
-    # A file whose own name holds `*`, `?` or `[` wins over the pattern.
-    found = [name] if os.path.exists(name) else sorted(glob.glob(name))
-    if not found:
-        raise Error(f"{name}: no such file or folder. Check the path.")
-    return [trace for match in found for trace in _traces_at(Path(match))]
+class _Search:
+    def __init__(self) -> None:
+        self.warnings: list[Notice] = []
+
+    def named(self, name: str) -> list[tuple[Path, Format]]:
+        # A file whose own name holds `*`, `?` or `[` wins over the pattern.
+        found = [name] if os.path.exists(name) else sorted(glob.glob(name))
+        if not found:
+            raise Error(f"{name}: no such file or folder. Check the path.")
+        return [trace for match in found for trace in self._at(Path(match))]
+
+    def _at(self, path: Path, depth: int = 0) -> list[tuple[Path, Format]]:
+        if not path.is_dir():
+            return _traces_in_file(Sniff(path))
+        if (path / package.INDEX).is_file():
+            return self._at(path / package.INDEX)
+        found = list(self._scan(path))
+        if not found and depth < _DEEPEST:
+            found = [t for inner in self._folders(path) for t in self._at(inner, depth + 1)]
+        if not found and not depth:
+            hint = self.warnings[0].message if self.warnings else _what_we_read()
+            raise Error(f"{path}: this folder holds no trace. {hint}")
+        return found
+
+    def _scan(self, folder: Path) -> Iterator[tuple[Path, Format]]:
+        """The traces directly in a folder. Other files are none of our business."""
+        # Logs without an index are a recording whose launcher died, perhaps halfway through
+        # writing the databases. The logs are the whole of it.
+        if os.path.isdir(own := folder / control.FOLDER) and any(own.glob(f"*{layout.SUFFIX}")):
+            folder = own
+        for path in _visible(folder):
+            if not (file := self._sniff(path)):
+                continue
+            if format := _format_of(file):
+                yield path, format
+            elif file.is_cut_off:
+                self._leave_out(f"{path}: {CUT_OFF}")
+            elif _is_named_as_a_trace(file):
+                what = "lacks the header that its name promises" if file.text else "is empty"
+                self._leave_out(f"{path}: the file {what}.")
+
+    def _sniff(self, path: Path) -> Sniff | None:
+        if path.suffix == layout.SUFFIX:  # If it is gone, `load` looks again.
+            return Sniff(path)
+        try:
+            return Sniff(path) if path.is_file() else None
+        except Error as error:
+            self._leave_out(str(error))
+            return None
+
+    def _folders(self, path: Path) -> Iterator[Path]:
+        for inner in filter(Path.is_dir, _visible(path)):
+            if os.access(inner, os.R_OK | os.X_OK):
+                yield inner
+            else:
+                self._leave_out(f"{inner}: Permission denied.")
+
+    def _leave_out(self, why: str) -> None:
+        self.warnings.append(Notice("unread_file", f"Left out, though it may be a trace: {why}"))
 
 
-def _traces_at(path: Path, depth: int = 0) -> list[tuple[Path, Format]]:
-    if not path.is_dir():
-        file = Sniff(path)
-        if _format_of(file) is None and package.recognises(file):
-            return [
-                (listed, _require_format(Sniff(listed))) for listed in package.listed_files(path)
-            ]
-        # A glob such as *.csv takes these along. They only repeat what the other files say.
-        return [] if csv_sets.is_statistics(file) else [(path, _require_format(file))]
-    if (path / package.INDEX).is_file():
-        return _traces_at(path / package.INDEX)
-    found = list(_scan(path))
-    if not found and depth < _DEEPEST:
-        found = [
-            t for inner in _visible(path) if inner.is_dir() for t in _traces_at(inner, depth + 1)
-        ]
-    if not found and not depth:
-        raise Error(f"{path}: this folder holds no trace. {_what_we_read()}")
-    return found
+def _traces_in_file(file: Sniff) -> list[tuple[Path, Format]]:
+    if format := _format_of(file):
+        return [(file.path, format)]
+    if package.recognises(file):
+        return [(path, _require_format(Sniff(path))) for path in package.listed_files(file.path)]
+    # A glob such as *.csv takes these along. They only repeat what the other files say.
+    return [] if csv_sets.is_statistics(file) else [(file.path, _require_format(file))]
 
 
-def _scan(folder: Path) -> Iterator[tuple[Path, Format]]:
-    """The traces directly in a folder. Other files are none of our business."""
-    # Logs without an index are a recording whose launcher died, perhaps halfway through
-    # writing the databases. The logs are the whole of it.
-    if any((folder / control.FOLDER).glob(f"*{layout.SUFFIX}")):
-        folder /= control.FOLDER
-    for path in _visible(folder):
-        if (path.suffix == layout.SUFFIX or path.is_file()) and (format := _format_of(Sniff(path))):
-            yield path, format
+def _is_named_as_a_trace(file: Sniff) -> bool:
+    name = file.path.name.lower()
+    if not file.text:
+        return name.endswith((".db", ".rpd", ".json", ".json.gz", "_trace.csv"))
+    return name.endswith(("kernel_trace.csv", "_api_trace.csv", "counter_collection.csv"))
 
 
 def _visible(folder: Path) -> list[Path]:
-    try:
-        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    except OSError as error:
-        raise Error(f"{folder}: {error.strerror}. Check the folder's mode.") from None
+    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
 
 
-def _one_format_for_each_run(files: dict[Path, Format]) -> Inputs:
+def _one_format_for_each_run(files: dict[Path, Format]) -> tuple[dict[Path, Format], list[Notice]]:
     """rocprofv3 and `convert` write a run in as many formats as were asked for, under one prefix."""
 
     def run_of(path: Path) -> object:
@@ -164,7 +206,7 @@ def _one_format_for_each_run(files: dict[Path, Format]) -> Inputs:
         Notice("duplicate_recording", f"Only {path} is read, of the formats that its run is in.")
         for path in dict.fromkeys(best[run_of(path)] for path in files if path not in kept)
     ]
-    return Inputs(kept, warnings)
+    return kept, warnings
 
 
 def _format_of(file: Sniff) -> Format | None:
@@ -172,6 +214,8 @@ def _format_of(file: Sniff) -> Format | None:
 
 
 def _require_format(file: Sniff) -> Format:
+    if file.is_cut_off and not _format_of(file):
+        raise Error(f"{file.path}: {CUT_OFF}")
     if not file.head.strip():
         raise Error(
             f"{file.path}: the file is empty. Its producer may have been killed; record again."

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from longpole import progress
 from longpole.errors import optional_module, printable
 from longpole.formats.csv_text import guarded
 from longpole.model.sheet import Sheet
@@ -65,11 +66,18 @@ def write_csv(
         for row in sheet.rows():
             yield ",".join([write(value) for write, value in zip(cells, row, strict=True)])
 
-    _write_lines(path, lines())
+    _write_lines(path, lines(), len(sheet))
 
 
 def write_json(sheet: Sheet, path: Path) -> None:
-    _write_lines(path, [json.dumps(records(sheet), indent=2)])
+    def lines() -> Iterator[str]:
+        yield "["
+        for number, row in enumerate(sheet.rows(), 1):
+            record = dict(zip(sheet.names, map(plain, row), strict=True))
+            yield f"  {json.dumps(record)}{',' * (number < len(sheet))}"
+        yield "]"
+
+    _write_lines(path, lines(), len(sheet))
 
 
 def markdown_text(text: str) -> str:
@@ -86,7 +94,7 @@ def markdown_lines(sheet: Sheet) -> Iterator[str]:
 
 
 def write_markdown(sheet: Sheet, path: Path) -> None:
-    _write_lines(path, markdown_lines(sheet))
+    _write_lines(path, markdown_lines(sheet), len(sheet))
 
 
 def write_html(sheet: Sheet, path: Path) -> None:
@@ -100,7 +108,7 @@ def write_html(sheet: Sheet, path: Path) -> None:
         yield from (f"<tr>{''.join(map(cell, row))}</tr>" for row in sheet.rows())
         yield "</table>\n</html>"
 
-    _write_lines(path, lines())
+    _write_lines(path, lines(), len(sheet))
 
 
 def write_parquet(sheet: Sheet, path: Path) -> None:
@@ -120,6 +128,11 @@ TEXT_FORMATS: dict[str, Callable[[Sheet, Path], None]] = {
 }
 
 
-def _write_lines(path: Path, lines: Iterable[str]) -> None:
-    with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        file.writelines(line + "\n" for line in lines)
+def _write_lines(path: Path, lines: Iterable[str], rows: int) -> None:
+    with (
+        path.open("w", encoding="utf-8", errors="replace", newline="") as file,
+        progress.stage("Writing a table", rows) as stage,
+    ):
+        for line in lines:
+            file.write(line + "\n")
+            stage.done += 1

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from longpole.errors import Error
 from longpole.formats import sqlite
-from longpole.formats.files import CutOffError, as_utf8, open_input
+from longpole.formats.files import as_utf8, open_input, read_up_to
 
 _HEAD_BYTES = 1 << 20
 
@@ -18,10 +17,8 @@ class Sniff:
         if not path.is_file():
             raise Error(f"{path}: not a regular file. Save the trace to a file and name that.")
         self.path = path
-        self.head = b""
-        with open_input(path) as file, suppress(CutOffError):
-            while len(self.head) < _HEAD_BYTES and (piece := file.read1(_HEAD_BYTES)):
-                self.head += piece
+        with open_input(path) as file:
+            self.head, self.is_cut_off = read_up_to(file, _HEAD_BYTES)
 
     @cached_property
     def text(self) -> bytes:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from longpole import progress
 from longpole.errors import Error
-from longpole.formats.files import CutOffError, open_input
+from longpole.formats.files import open_input, read_up_to
 from longpole.limits import LONGEST_NAME
 from longpole.model.units import count
 
@@ -44,7 +44,11 @@ class TextFile:
 
     def __iter__(self) -> Iterator[str]:
         decoder = None
-        while data := self._read():
+        while not self.is_cut_off:
+            data, self.is_cut_off = read_up_to(self._file, _PIECE)
+            if not data:
+                break
+            self._stage.done = os.lseek(self._file.fileno(), 0, os.SEEK_CUR)
             decoder = decoder or _decoder_for(data)
             yield self._checked(decoder.decode(data))
 
@@ -68,17 +72,6 @@ class TextFile:
             f"{self._first_invalid:,} on. Each is shown as \ufffd."
         )
         return [message] if self._invalid else []
-
-    def _read(self) -> bytes:
-        parts, size = [], 0
-        try:
-            while size < _PIECE and not self.is_cut_off and (part := self._file.read1(_PIECE)):
-                parts.append(part)
-                size += len(part)
-        except CutOffError:
-            self.is_cut_off = True
-        self._stage.done = os.lseek(self._file.fileno(), 0, os.SEEK_CUR)
-        return b"".join(parts)
 
     def _checked(self, text: str) -> str:
         valid, invalid = as_unicode(text)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +11,10 @@ from typing import Any
 
 from longpole.errors import Error
 from longpole.hardware import perf
+from longpole.settings_files import parse_yaml, read_settings
 
 _FILE = "counter_defs.yaml"
-_MOST_BYTES = 20_000_000
+_NAME = re.compile(r"\w[\w.-]{0,200}(:device=\d+)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,15 @@ class Definition:
     description: str
     block: str | None = None
     expression: str | None = None
+
+
+def checked_name(path: Path, name: str) -> str:
+    """A file's names go on to rocprofv3's command line and the probe, and must mean nothing else there."""
+    if not _NAME.fullmatch(name):
+        raise Error(
+            f"{path}: {name[:60]!r} cannot name a counter. Use letters, digits, _ and - inside it."
+        )
+    return name
 
 
 def key_of(name: str) -> str:
@@ -62,23 +73,27 @@ class Definitions:
         return (of_cpu() if architecture == "cpu" else {}) | own
 
     def _add(self, path: Path) -> None:
-        counters = load_yaml(path)
+        counters = parse_yaml(path, read_settings(path))
         try:
-            for counter in counters["rocprofiler-sdk"]["counters"]:
+            for counter in _list(counters["rocprofiler-sdk"]["counters"]):
                 name, text = (
-                    _text(counter["name"]),
+                    checked_name(path, _text(counter["name"]).strip()),
                     " ".join(_text(counter.get("description", "")).split()),
                 )
-                for given in counter["definitions"]:
+                for given in _list(counter["definitions"]):
                     formula = _text(given["expression"]) if "expression" in given else None
                     definition = Definition(
                         name, text, None if formula else _text(given["block"]), formula
                     )
                     listed = given["architectures"]
-                    for architecture in [listed] if isinstance(listed, str) else listed:
-                        self.by_architecture.setdefault(_text(architecture), {})[key_of(name)] = (
-                            definition
-                        )
+                    for architecture in (
+                        listed.replace(",", " ").split()
+                        if isinstance(listed, str)
+                        else _list(listed)
+                    ):
+                        self.by_architecture.setdefault(_text(architecture).strip().lower(), {})[
+                            key_of(name)
+                        ] = definition
         except (KeyError, TypeError, AttributeError) as error:
             what = (
                 f"it lacks the key {error}"
@@ -90,37 +105,13 @@ class Definitions:
             ) from None
 
 
-def load_yaml(path: Path) -> Any:
-    """Every scalar is text. An alias is refused, since a few of them can stand for gigabytes."""
-    import yaml
-
-    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MOST_BYTES + 1)
-        depth = 0
-        for event in yaml.parse(data, loader) if len(data) <= _MOST_BYTES else ():
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(
-                event, yaml.CollectionEndEvent
-            )
-            if depth > 50 or isinstance(event, yaml.AliasEvent):
-                raise Error(
-                    f"{path}: it has aliases, or is nested over 50 deep. Write it out plainly."
-                )
-        if len(data) > _MOST_BYTES:
-            raise Error(
-                f"{path}: it is over {_MOST_BYTES // 10**6} MB. Check that it is the right file."
-            )
-        return yaml.load(data, loader)
-    except OSError as error:
-        raise Error(f"{path}: {error.strerror}. Check the path.") from None
-    except yaml.YAMLError as error:
-        raise Error(
-            f"{path}: not valid YAML ({' '.join(str(error).split())}). Correct it."
-        ) from None
-
-
 def _text(value: object) -> str:
     if not isinstance(value, str):
+        raise TypeError
+    return value
+
+
+def _list(value: object) -> list[Any]:
+    if not isinstance(value, list):
         raise TypeError
     return value

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from longpole.errors import Error
 from longpole.hardware.definitions import Definition
-from longpole.hardware.expressions import DEEPEST, Node, parse, unknown
+from longpole.hardware.expressions import Node, check_depth, check_route, parse, unknown
 
 UNLABELLED = "instances that the file does not place"
 _REDUCTIONS = {"sum": np.sum, "avr": np.mean, "min": np.min, "max": np.max}
@@ -68,10 +68,7 @@ class Evaluator:
             return self._accumulated(node)
         self._depth += 1
         try:
-            if self._depth > DEEPEST:
-                raise node.error(
-                    f"with its counters written out, it is over {DEEPEST} operations deep. Split it."
-                )
+            check_depth(node, self._depth)
             operands = [self.evaluate(operand) for operand in node.operands]
         finally:
             self._depth -= 1
@@ -83,10 +80,7 @@ class Evaluator:
     def _named(self, node: Node, name: str) -> Values:
         if name in self._known:
             return self._known[name]
-        if name in self._route or len(self._route) > DEEPEST // 4:
-            raise node.error(
-                f"{' → '.join([*self._route, name])} goes round in a circle. Break it."
-            )
+        check_route(node, self._route, name)
         if name in self._definitions:
             if not (formula := self._definitions[name].expression):
                 raise node.error(

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 from longpole.errors import Error
 from longpole.hardware.definitions import Definition
+from longpole.limits import DEEPEST_EXPRESSION, LONGEST_DERIVATION, LONGEST_EXPRESSION
 
-LONGEST = 10_000
-DEEPEST = 200
 _GRAMMAR = r"""
 ?sum: product | sum (PLUS | MINUS) product -> binary
 ?product: atom | product (STAR | SLASH) atom -> binary
@@ -78,9 +77,9 @@ def _parser() -> Any:
 def parse(text: str) -> Node:
     import lark
 
-    if len(text) > LONGEST:
+    if len(text) > LONGEST_EXPRESSION:
         raise Error(
-            f"an expression may have {LONGEST:,} characters. Name its parts as counters with -E."
+            f"an expression may have {LONGEST_EXPRESSION:,} characters. Name its parts as counters with -E."
         )
     try:
         tree = _parser().parse(text)
@@ -101,9 +100,9 @@ def parse(text: str) -> Node:
 def _build(text: str, rule: str, parts: list[Any]) -> Any:
     def node(kind: str, value: Any, token: Any, *operands: Node) -> Node:
         depth = 1 + max((operand.depth for operand in operands), default=0)
-        if depth > DEEPEST:
+        if depth > DEEPEST_EXPRESSION:
             raise _error_at(
-                text, token.start_pos, f"it is over {DEEPEST} operations deep. Split it."
+                text, token.start_pos, f"it is over {DEEPEST_EXPRESSION} operations deep. Split it."
             )
         return Node(kind, value, operands, text, token.start_pos, depth)
 
@@ -131,6 +130,23 @@ def unknown(node: Node, name: str, names: list[str]) -> Error:
     return node.error(f"{name} is no counter or constant here. {hint}")
 
 
+def check_route(node: Node, route: Sequence[str], name: str) -> None:
+    """The route is the derived counters that led to this name, each by needing the next."""
+    if name in route:
+        raise node.error(f"{' → '.join([*route, name])} goes round in a circle. Break it.")
+    if len(route) > LONGEST_DERIVATION:
+        raise node.error(
+            f"{route[0]} gets here through over {LONGEST_DERIVATION} other counters. Skip some."
+        )
+
+
+def check_depth(node: Node, depth: int) -> None:
+    if depth > DEEPEST_EXPRESSION:
+        raise node.error(
+            f"with its counters written out, it is over {DEEPEST_EXPRESSION} operations deep. Split it."
+        )
+
+
 def inputs_of(
     name: str, definitions: Mapping[str, Definition], constants: Container[str]
 ) -> list[str]:
@@ -142,10 +158,7 @@ def inputs_of(
             formula, inputs = definitions[name].expression, dict[str, None]()
             for leaf in parse(formula).leaves() if formula else ():
                 other = leaf.value if leaf.kind == "name" else leaf.value[0]
-                if other in (*route, name) or len(route) > DEEPEST // 4:
-                    raise leaf.error(
-                        f"{' → '.join([*route, name, other])} goes round in a circle. Break it."
-                    )
+                check_route(leaf, (*route, name), other)
                 if other not in definitions and other not in constants:
                     raise unknown(leaf, other, list(definitions))
                 inputs |= visit(other, (*route, name)) if other in definitions else {}

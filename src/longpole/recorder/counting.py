@@ -10,12 +10,26 @@ from pathlib import Path
 from typing import Any
 
 from longpole.errors import Error
-from longpole.formats.text_file import open_text
 from longpole.hardware import perf
-from longpole.hardware.definitions import Definitions, key_of, load_yaml
+from longpole.hardware.definitions import Definitions, checked_name, key_of
 from longpole.hardware.expressions import inputs_of
+from longpole.settings_files import parse_yaml, read_settings
 
 _MOST_EVENTS = 16
+_OF_OUTPUT = re.compile(r"output\w*|summary\w*|stats")
+"""Keys of a job that are left out: where the output goes, and in what form, is ours to say."""
+_SWITCH = re.compile(
+    r"[a-z_]+_trace|(mangled|truncate)_kernels|kernel_rename|pc_sampling_beta_enabled|group_by_queue"
+    r"|selected_regions"
+)
+_ONE_VALUE = re.compile(
+    r"kernel_(in|ex)clude_regex|pc_sampling_(method|unit|interval)|collection_period_unit"
+    r"|agent_index|log_level"
+)
+_SEVERAL_VALUES = "kernel_iteration_range", "collection_period"
+_STATES = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(
+    ["false", "no", "off", "0"], False
+)
 
 
 @dataclass(frozen=True)
@@ -27,13 +41,13 @@ class Pass:
 
 
 def read_passes(path: Path) -> list[Pass]:
-    with open_text(path) as file:
-        text = "".join(file)
-    if path.suffix.lower() in (".json", ".yaml", ".yml") or re.match(r"\s*(\{|jobs\s*:)", text):
-        passes = _jobs(path, text)
+    text = read_settings(path)
+    is_structured = path.suffix.lower() in (".json", ".yaml", ".yml")
+    if is_structured or re.search(r"\A\s*\{|^jobs\s*:", text, re.MULTILINE):
+        passes = [_pass(path, number, job) for number, job in enumerate(_jobs(path, text), 1)]
     else:
         lines = (re.match(r"\s*pmc\s*:([^#]*)", line, re.IGNORECASE) for line in text.splitlines())
-        lists = [names for line in lines if line and (names := _names(line[1]))]
+        lists = [names for line in lines if line and (names := _names(path, [line[1]]))]
         passes = [Pass(f"pmc_{number}", names) for number, names in enumerate(lists, 1)]
     if not passes:
         raise Error(
@@ -42,34 +56,59 @@ def read_passes(path: Path) -> list[Pass]:
     return passes
 
 
-def _jobs(path: Path, text: str) -> list[Pass]:
+def _jobs(path: Path, text: str) -> list[dict[str, Any]]:
     try:
-        document = json.loads(text) if text.lstrip().startswith("{") else load_yaml(path)
-        jobs = [dict(job) for job in document["jobs"]]
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        document = parse_yaml(path, text)  # It also takes JSON as people type it.
+    jobs = document.get("jobs") if isinstance(document, dict) else None
+    if not isinstance(jobs, list) or not all(isinstance(job, dict) for job in jobs):
+        raise Error(f"{path}: it holds no list of `jobs`. Lay it out as for rocprofv3.")
+    return jobs
+
+
+def _pass(path: Path, number: int, job: dict[str, Any]) -> Pass:
+    counters, flags = [], []
+    for given, value in job.items():
+        key, words = given.strip().lower().replace("-", "_"), _words(value)
+        if key == "pmc_groups":
+            raise Error(f"{path}: pmc_groups is not supported. Give each group a job of its own.")
+        if words is None:
+            raise Error(f"{path}: {given[:60]} holds more than words. Lay it out as for rocprofv3.")
+        if key == "pmc":
+            counters = _names(path, words)
+        elif words and not _OF_OUTPUT.fullmatch(key):
+            flags += _flag(path, key, words)
+    return Pass(f"pass_{number}", counters, flags)
+
+
+def _words(value: object) -> list[str] | None:
+    values = value if isinstance(value, list) else [value]
+    if any(isinstance(one, list | dict) for one in values):
+        return None
+    words = [str(one).strip() for one in values if one is not None]
+    return [word for word in words if word not in ("", "null", "~")]
+
+
+def _names(path: Path, words: list[str]) -> list[str]:
+    return [checked_name(path, name) for word in words for name in re.findall(r"[^\s,;]+", word)]
+
+
+def _flag(path: Path, key: str, words: list[str]) -> list[str]:
+    """rocprofv3 has flags that load libraries and run programs, so a file gets only those known not to."""
+    flag = f"--{key.replace('_', '-')}"
+    if _SWITCH.fullmatch(key):
+        if (state := _STATES.get(" ".join(words).lower())) is None:
+            raise Error(f"{path}: {key} is {' '.join(words)[:60]!r}. Write true or false.")
+        return [flag] * state
+    if not _ONE_VALUE.fullmatch(key) and key not in _SEVERAL_VALUES:
         raise Error(
-            f"{path}: it holds no list of `jobs` ({error}). Lay it out as for rocprofv3."
-        ) from None
-    if any("pmc_groups" in job for job in jobs):
-        raise Error(f"{path}: pmc_groups is not supported. Give each group a job of its own.")
-    return [
-        Pass(f"pass_{n}", _names(job.pop("pmc", [])), _flags(job)) for n, job in enumerate(jobs, 1)
-    ]
-
-
-def _names(given: Any) -> list[str]:
-    words = given if isinstance(given, list) else [given]
-    return [name for word in words for name in re.split(r"[\s,;]+", str(word)) if name]
-
-
-def _flags(job: dict[str, Any]) -> list[str]:
-    """Where the output goes is ours to say."""
-    flags = []
-    for key, value in job.items():
-        words = [str(word) for word in (value if isinstance(value, list) else [value])]
-        if not str(key).startswith("output") and [word.lower() for word in words] != ["false"]:
-            flags += [f"--{str(key).replace('_', '-')}", *(w for w in words if w.lower() != "true")]
-    return flags
+            f"{path}: a job's keys may say only what to record, and {key[:60]!r} does not. Remove it."
+        )
+    is_plain = all(word.isprintable() and not word.startswith(("-", "@")) for word in words)
+    if not is_plain or (len(words) > 1 and key not in _SEVERAL_VALUES):
+        raise Error(f"{path}: {' '.join(words)[:60]!r} is no value for {key}. Correct it.")
+    return [flag, *words]
 
 
 def split(names: Sequence[str], extra: Sequence[str], has_gpu: bool) -> tuple[str, list[str]]:

@@ -12,10 +12,9 @@ from longpole.model.builder import MAX_TIME
 
 Id = int | float | str | None
 _EXACT = decimal.Context(prec=40, traps=[], rounding=decimal.ROUND_HALF_UP)
-_OBJECT = msgspec.json.Decoder(dict[str, Any], float_hook=float)
 
 
-class Site(msgspec.Struct, frozen=True, gc=False):
+class Site(msgspec.Struct, gc=False):
     """What many events share."""
 
     ph: str = ""
@@ -24,8 +23,11 @@ class Site(msgspec.Struct, frozen=True, gc=False):
     pid: Id = 0
     tid: Id = 0
 
+    def __post_init__(self) -> None:
+        self.pid, self.tid = plain_id(self.pid), plain_id(self.tid)
 
-class Event(Site, frozen=True):
+
+class Event(Site):
     """Only the few events that columns cannot hold are decoded whole."""
 
     ts: msgspec.Raw = msgspec.Raw()
@@ -50,6 +52,21 @@ class Document(msgspec.Struct, rename="camel"):
     @property
     def is_kineto(self) -> bool:
         return self.schema_version is not None
+
+
+def plain_id(id: Id) -> Id:
+    """7, 7.0 and "7" are one id, since tools that rewrite JSON change them into each other."""
+    if isinstance(id, str):
+        return int(id) if id.isascii() and id.isdecimal() and len(id) < 19 else id
+    return int(id) if isinstance(id, float) and id.is_integer() else id
+
+
+def whole_number(value: object, missing: int) -> int:
+    number = plain_id(value) if isinstance(value, int | float | str) else None
+    return int(number) if isinstance(number, int) and abs(number) < 2**63 else missing
+
+
+_OBJECT = msgspec.json.Decoder(dict[str, Any], float_hook=lambda text: plain_id(float(text)))
 
 
 def object_in(text: bytes | msgspec.Raw) -> dict[str, Any]:

@@ -18,7 +18,7 @@ import msgspec
 import numpy as np
 
 from longpole.errors import Error
-from longpole.formats.chrome.document import Event, Id, Site, nanoseconds, object_in
+from longpole.formats.chrome.document import Event, Id, Site, nanoseconds, object_in, whole_number
 from longpole.formats.json_stream.records import ODD, Records, Scanner, as_object
 from longpole.limits import LONGEST_NAME
 from longpole.model.columns import I32, I64, NULL, U8, Bool, Table, or_else
@@ -155,12 +155,6 @@ class Events:
                     self.series[key] = array("q"), array("d")
                 self.series[key][0].append(time)
                 self.series[key][1].append(value)
-
-
-def whole_number(value: object, missing: int) -> int:
-    if isinstance(value, str) and value.isdecimal() and len(value) < 19:
-        return int(value)
-    return int(value) if isinstance(value, int | float) and abs(value) < 2**63 else missing
 
 
 def _numbering(first: int = 0) -> dict[Any, int]:

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from longpole.errors import Error
 from longpole.formats.chrome import halves
-from longpole.formats.chrome.document import Document, Id, Site
+from longpole.formats.chrome.document import Document, Id, Site, plain_id, whole_number
 from longpole.formats.chrome.events import (
     COLLECTIVE_ARGS,
     HANDLES,
@@ -23,7 +24,6 @@ from longpole.formats.chrome.events import (
     SYNC_ARGS,
     Events,
     Rows,
-    whole_number,
 )
 from longpole.formats.chrome.tracks import Tracks
 from longpole.formats.json_stream.reader import Batches, Listed, read_json
@@ -71,8 +71,8 @@ def recognises(file: Sniff) -> bool:
     head = file.text
     if head.startswith(b"{"):
         is_kineto = b'"schemaVersion"' in head[:100] and b'"deviceProperties"' in head[:200]
-        return is_kineto or b'"traceEvents"' in head
-    return bool(re.match(rb"\[\s*\{", head)) and b'"ph"' in head
+        return is_kineto or bool(re.search(rb'"traceEvents"\s*:', head))
+    return bool(re.match(rb"\[\s*\{", head) and re.search(rb'"ph"\s*:\s*"[A-Za-z]"', head))
 
 
 def read(paths: list[Path], builder: Builder) -> None:
@@ -106,7 +106,7 @@ class _File:
     def identity(self) -> object:
         document, sums = self.document, [zlib.crc32(c.data) for c in self.rows.columns().values()]
         header = self.base, str(document.distributed_info), document.host_name
-        return len(self.rows), hash(tuple(self.sites)), *header, *sums
+        return len(self.rows), zlib.crc32(msgspec.json.encode(self.sites)), *header, *sums
 
     def read(self) -> None:
         rows = self._timed_rows()
@@ -300,7 +300,7 @@ def _renamed(given: dict[str, Any], names: dict[str, str]) -> list[tuple[str, ob
 
 
 def _id(value: object, missing: Id) -> Id:
-    return value if isinstance(value, int | str) else missing
+    return plain_id(value) if isinstance(value, int | str) else missing
 
 
 def _geometry(given: dict[str, Any]) -> list[int]:
@@ -308,6 +308,7 @@ def _geometry(given: dict[str, Any]) -> list[int]:
     shared = whole_number(given.get("shared memory"), NULL)
     block, grid = given.get("block"), given.get("grid")
     sizes = [*block, *grid] if isinstance(block, list) and isinstance(grid, list) else []
-    if len(sizes) != 6 or not all(isinstance(size, int) and 0 <= size < 2**31 for size in sizes):
+    sizes = [whole_number(size, -1) for size in sizes]
+    if len(sizes) != 6 or not all(0 <= size < 2**31 for size in sizes):
         return [shared, *[NULL] * 6]
     return [shared, *sizes[:3], *(sizes[i] * sizes[i + 3] for i in range(3))]

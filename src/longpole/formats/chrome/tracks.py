@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from pathlib import Path
 
-from longpole.formats.chrome.document import Document, Id
+from longpole.formats.chrome.document import Document, Id, whole_number
 from longpole.model.builder import Builder
 from longpole.model.system import Agent, Clock, Host, Process
 
+_MOST_RANKS = 1 << 24
 _EARLIEST_WALL_NS = 10**18  # September 2001: no machine has been up for that long.
 
 
@@ -63,14 +64,15 @@ class Tracks:
 
     def _describe(self, pid: Id) -> Process:
         document = self._document
-        rank, size = map((document.distributed_info or {}).get, ("rank", "world_size"))
+        job = document.distributed_info or {}
+        rank, size = (whole_number(job.get(key), -1) for key in ("rank", "world_size"))
         return Process(
             pid=self.number(pid),
             source=str(self._path),
             format="kineto" if document.is_kineto else "chrome",
             host=Host(hostname=document.host_name),
-            rank=rank if isinstance(rank, int) else None,
-            world_size=size if isinstance(size, int) else None,
+            rank=rank if 0 <= rank < _MOST_RANKS else None,
+            world_size=size if 0 < size <= _MOST_RANKS else None,
             command=self._names.get((pid, None)) or (pid if isinstance(pid, str) else None),
             clock=Clock.WALL if self._on_wall_clock else Clock.UNKNOWN,
             wall_offset=0 if self._on_wall_clock else None,

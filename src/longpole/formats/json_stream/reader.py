@@ -68,7 +68,9 @@ def read_json(
                 raise Error(
                     f"{path}: no record is whole. {reader.losses()[0][1]} Copy or export it again."
                 )
-            document = msgspec.json.decode(rest, type=type, dec_hook=reader.batches_numbered)
+            document = msgspec.json.decode(
+                rest, type=type, strict=False, dec_hook=reader.batches_numbered
+            )
         except msgspec.DecodeError as error:
             raise Error(f"{path}: not a valid {format} ({error}). Export it again.") from None
         except RecursionError:

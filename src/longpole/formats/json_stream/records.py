@@ -51,7 +51,9 @@ class Records:
         texts = (
             [self.text] if rows is None else [self.text[a:b] for a, b in self.bounds[rows].tolist()]
         )
-        records: list[Any] = msgspec.json.decode(b"[%b]" % b",".join(texts), type=list[type])
+        records: list[Any] = msgspec.json.decode(
+            b"[%b]" % b",".join(texts), type=list[type], strict=False
+        )
         return records
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any, Literal
 
+from longpole.formats.rocprofv3 import json_records
 from longpole.model.system import Agent, Process
 
 AgentIndex = Literal["absolute", "relative", "type-relative"]
@@ -59,8 +60,7 @@ def capability_fields(bits: int) -> dict[str, int]:
 
 def from_properties(properties: dict[str, Any]) -> Agent:
     def number(key: str) -> int | None:
-        value = properties.get(key)
-        return value if isinstance(value, int) and abs(value) < 2**63 else None
+        return json_records.number(properties.get(key))
 
     names = {name: str(properties[name]) for name in NAMES if name in properties}
     return Agent(

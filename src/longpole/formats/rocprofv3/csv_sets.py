@@ -147,6 +147,10 @@ def _read_file(path: Path, builder: Builder) -> tuple[str, Columns]:
     header = _header(Sniff(path))
     if header is None or (kind := _shape_of(set(header.names))) is None:
         raise Error(f"{path}: it changed while it was being read. Try again.")
+    if kind == "kernels" and {"counter_name", "counter_value"} & set(header.names):
+        raise Error(
+            f"{path}: it needs both Counter_Name and Counter_Value. Use the file as the profiler wrote it."
+        )
     shape, file = SHAPES[kind], CsvFile(path, header, builder)
     columns = file.columns(
         f"{_OWNER.integers} {shape.integers}".split(),
