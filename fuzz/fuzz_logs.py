@@ -1,10 +1,12 @@
 """Fuzz the log reader, with its C under sanitizers: python fuzz/fuzz_logs.py SECONDS.
 
-An input is either a folder's files as they are, or a recipe for records that pass the checks for
-damage and yet say anything at all. Reading may refuse with an Error, and must not fail otherwise.
+Its first byte says what an input is: one log's slots, which only the loops see; a folder's files; or
+a recipe for records that pass the checks for damage and yet say anything at all.
+Reading may refuse with an Error, and must not fail otherwise.
 """
 
 import gc
+import io
 import os
 import random
 import struct
@@ -19,9 +21,10 @@ import atheris
 
 import longpole.native
 from longpole.errors import Error
-from longpole.formats.logs import layout, reader
-from longpole.formats.logs.layout import Fact, Record
+from longpole.formats.logs import layout, reader, salvage
+from longpole.formats.logs.layout import Fact, Header, Record
 from longpole.model.builder import Builder
+from longpole.progress import Stage
 
 SELF = Path(__file__).resolve()
 NATIVE = SELF.parents[1] / "native"
@@ -85,7 +88,10 @@ def main(seconds: str) -> int:
             "ASAN_OPTIONS": "detect_leaks=0",
         }
         limits = f"-max_total_time={seconds}", "-timeout=20", "-rss_limit_mb=4000", "-max_len=40000"
-        return subprocess.call([sys.executable, SELF, "seeds", *limits], env=os.environ | runtime)
+        return subprocess.call(
+            [sys.executable, SELF, "seeds", *limits, "-entropic_scale_per_exec_time=1"],
+            env=os.environ | runtime,
+        )
 
 
 def write_seeds(seeds: Path) -> None:
@@ -98,8 +104,10 @@ def write_seeds(seeds: Path) -> None:
     seeds.mkdir()
     for number, chosen in enumerate([files, *([file] for file in files)]):
         (seeds / f"files-{number}").write_bytes(b"\0" + BETWEEN_FILES.join(chosen))
-    for number in range(200):
-        (seeds / f"recipe-{number}").write_bytes(b"\1" + random.Random(number).randbytes(1500))
+    for number in range(100):
+        recipe = random.Random(number).randbytes(1000)
+        (seeds / f"recipe-{number}").write_bytes(b"\1" + recipe)
+        (seeds / f"slots-{number}").write_bytes(b"\2" + from_recipe(recipe[:200])[0] * 2)
 
 
 def record(time: int, type: int, payload: int, text: bytes) -> bytes:
@@ -144,8 +152,26 @@ def from_recipe(recipe: bytes) -> list[bytes]:
     return logs
 
 
+def read_slots(data: bytes) -> None:
+    header = Header(*layout.HEADER.unpack_from(data.ljust(layout.HEADER.size)))
+    header = header._replace(image=header.image % 2**61, first_tick=header.first_tick % 2**61)
+    for log in salvage.read_runs(
+        "", header, io.BytesIO(data[layout.HEADER.size :]), Stage("", None)
+    ):
+        log.texts(log.rows(*WITH_TEXT))
+        assert (log.calls.stop <= len(log.type)).all()
+
+
 def read(data: bytes) -> None:
-    files = from_recipe(data[1:]) if data[:1] != b"\0" else data[1:].split(BETWEEN_FILES)[:8]
+    if data[:1] == b"\0":
+        read_files(data[1:].split(BETWEEN_FILES)[:8])
+    elif data[:1] == b"\1":
+        read_files(from_recipe(data[1:]))
+    else:
+        read_slots(data[1:])
+
+
+def read_files(files: list[bytes]) -> None:
     paths = [Path(f"{number}.lplog") for number in range(len(files))]
     for path, content in zip(paths, files, strict=True):
         path.write_bytes(content)

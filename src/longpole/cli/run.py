@@ -5,7 +5,9 @@ import os
 import shlex
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import longpole
 from longpole.cli import complain, run_flags
@@ -17,6 +19,7 @@ from longpole.recorder.folder import INDEX, new_folder
 from longpole.recorder.job import Job
 from longpole.recorder.launcher import Run, launch
 
+T = TypeVar("T")
 _MOST_RANKS_SHOWN = 32
 """Beyond this, reading them all would keep a whole allocation waiting for one core."""
 
@@ -92,14 +95,19 @@ def _record(
 
 
 def _finish(run: Run, job: Job | None, is_whole: bool, replaced_at: float) -> None:
-    from longpole import progress
-    from longpole.analysis.path import critical_path
+    from longpole.analysis.path import CriticalPath, critical_path
     from longpole.cli.path_text import show_path
     from longpole.cli.screen import Screen
     from longpole.model.units import count, duration
-    from longpole.recorder.finish import finish
+    from longpole.recorder.finish import read_run, store
 
-    trace, folder = finish(run), job.folder if job else run.folder
+    def find_path() -> CriticalPath:
+        return critical_path(trace)
+
+    trace, folder = read_run(run), job.folder if job else run.folder
+    if is_whole and not job:
+        find_path = _meanwhile(find_path)
+    store(trace, run)
     screen = Screen(top=8, file=sys.stderr)
     if job and not job.list_if_last(replaced_at):
         if job.rank == 0:
@@ -120,12 +128,29 @@ def _finish(run: Run, job: Job | None, is_whole: bool, replaced_at: float) -> No
     overhead = sum(process.overhead_ns for process in trace.processes)
     screen.say(f"Recording added about {duration(overhead)} to their run time.")
     screen.say()
-    with progress.stage("Finding the critical path"):
-        path = critical_path(trace)
-    show_path(screen, path)
+    show_path(screen, find_path())
     screen.say()
     screen.command(f"Next: longpole whatif {shlex.quote(str(folder))}")
     if len(trace.counter_values):
         screen.command(f"      longpole counters {shlex.quote(str(folder))}")
     if len({process.rank for process in trace.processes} - {None}) > 1:
         screen.command(f"      longpole breakdown {shlex.quote(str(folder))}")
+
+
+def _meanwhile(work: Callable[[], T]) -> Callable[[], T]:
+    """Start it on another core, and return how to wait for it. An executor would hold up Ctrl-C."""
+    import threading
+    from concurrent.futures import Future
+
+    from longpole import progress
+
+    future = Future[T]()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return progress.stage("Finding the path")(future.result)

@@ -25,9 +25,8 @@ _GRACE_SECONDS = 0.3
 """Helpers such as multiprocessing's resource tracker end a moment after their parent."""
 
 
-@progress.stage("Finishing the recording")
-def finish(run: Run) -> Trace:
-    """The logs are deleted only once the package is safely on disk."""
+@progress.stage("Reading the recording")
+def read_run(run: Run) -> Trace:
     logs = run.folder / control.FOLDER
     if not logs.is_dir():
         raise Error(
@@ -45,7 +44,12 @@ def finish(run: Run) -> Trace:
     agents.describe(builder.processes)
     if run.under_rocprofv3:
         _add_gpu_records(builder, logs)
-    trace = builder.build()
+    return builder.build()
+
+
+@progress.stage("Writing the recording")
+def store(trace: Trace, run: Run) -> None:
+    """The logs are deleted only once the package is safely on disk."""
     try:
         write_package(trace, run.folder)
     except BaseException as error:
@@ -56,9 +60,8 @@ def finish(run: Run) -> Trace:
             ) from None
         raise
     with contextlib.suppress(OSError):
-        rocprofv3.keep_originals(logs, run.folder)
+        rocprofv3.keep_originals(run.folder / control.FOLDER, run.folder)
         discard_logs(run.folder)
-    return trace
 
 
 def _add_gpu_records(builder: Builder, logs: Path) -> None:

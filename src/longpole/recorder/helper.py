@@ -23,9 +23,10 @@ def main(folder: Path, program: int, settings: control.Settings) -> None:
         if not os.path.exists(f"/proc/{program}"):
             break
     os.nice(10)  # The program goes on, and comes first.
-    from longpole.recorder.finish import finish
+    from longpole.recorder.finish import read_run, store
 
-    finish(Run(folder, sys.executable, dict(os.environ), Outcome(program, 0, 0)))
+    run = Run(folder, sys.executable, dict(os.environ), Outcome(program, 0, 0))
+    store(read_run(run), run)
 
 
 if __name__ == "__main__":
