@@ -6,7 +6,7 @@ NATIVE := CMakeLists.txt $(shell find native -type f)
 C_FILES := $(filter %.c %.h,$(NATIVE))
 BIOME := npx --yes @biomejs/biome@2.6.11
 
-.PHONY: demo test test-cpython test-kills lint format bench fuzz clean
+.PHONY: demo test test-release test-cpython test-kills lint format bench fuzz clean
 
 demo: $(VENV)/installed
 	$(BIN)/longpole run --force -o demo.rpdb -- $(BIN)/python examples/pipeline.py
@@ -14,6 +14,9 @@ demo: $(VENV)/installed
 
 test: $(VENV)/with-test
 	$(BIN)/pytest -n 2 $(PYTEST_FLAGS)
+
+test-release: $(VENV)/with-test
+	$(BIN)/pytest -m release tests/test_installation.py $(PYTEST_FLAGS)
 
 test-cpython: $(VENV)/installed
 	$(BIN)/python tests/cpython_suites.py $(PYTHON)

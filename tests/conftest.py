@@ -14,6 +14,8 @@ settings.load_profile("seeded")
 # Most tests start longpole, which would spend longer compiling itself each time than working.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
+os.environ["LONGPOLE_TRACEBACK"] = "1"
+
 REAL_TRACES = Path(__file__).resolve().parents[2] / "shared" / "traces"
 
 

@@ -5,30 +5,76 @@ import sys
 
 import pytest
 
-from support.commands import ROOT
+from support.commands import ROOT, tool
 
 
-@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
-def test_an_install_from_a_git_url_runs_the_main_job_outside_the_checkout(tmp_path):
-    def run(*command, **options):
-        done = subprocess.run(
-            command, capture_output=True, text=True, **{"cwd": tmp_path} | options
-        )
-        assert done.returncode == 0, done.stderr
-        return done
+def run(*command, cwd):
+    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd)
+    assert done.returncode == 0, done.stderr
+    return done
 
-    source, target = tmp_path / "source", tmp_path / "installed here"
-    shutil.copytree(
-        ROOT, source, ignore=shutil.ignore_patterns(".*", "__pycache__", "*.rpdb", "build")
+
+def copy_of_the_checkout(folder):
+    left_out = shutil.ignore_patterns(".*", "__pycache__", "*.rpdb", "build", "dist")
+    return shutil.copytree(ROOT, folder / "source", ignore=left_out)
+
+
+def installed(python, package, folder):
+    target = folder / "installed here"
+    run(python, "-m", "venv", "--without-pip", target, cwd=folder)
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        target / "bin/python",
+        "install",
+        package,
+        cwd=folder,
     )
-    identity = "-c", "user.name=test", "-c", "user.email=test@localhost"
-    for step in ["init"], ["add", "."], [*identity, "commit", "-m", "test"]:
-        run("git", *step, cwd=source)
-    run(sys.executable, "-m", "venv", "--without-pip", target)
-    python = target / "bin/python"
-    run(sys.executable, "-m", "pip", "--python", python, "install", f"git+{source.as_uri()}")
-    shutil.copy(source / "examples/pipeline.py", tmp_path)
-    shutil.rmtree(source)
+    return target / "bin/longpole"
 
-    command = target / "bin/longpole", "run", "--", os.path.realpath(sys.executable), "pipeline.py"
-    assert "The long pole is zlib.compress" in run(*command).stderr
+
+def assert_does_the_main_job(command, python, folder):
+    example = shutil.copy(ROOT / "examples/pipeline.py", folder)
+    recorded = run(command, "run", "-o", "a.rpdb", "--", python, example, cwd=folder)
+    assert "The long pole is zlib.compress" in recorded.stderr
+    run(command, "report", "a.rpdb", cwd=folder)
+    assert "The long pole is zlib.compress" in (folder / "report.html").read_text()
+    run(command, "convert", "a.rpdb", "-f", "csv", "pftrace", "-d", "out", cwd=folder)
+    lacking = subprocess.run(
+        [command, "path", "a.rpdb", "--scheduler", "x:1"],
+        capture_output=True,
+        text=True,
+        cwd=folder,
+    )
+    assert (lacking.returncode, "pip install distributed" in lacking.stderr) == (2, True)
+
+
+def test_an_install_from_a_git_url_runs_the_main_job_outside_the_checkout(tmp_path):
+    source, identity = (
+        copy_of_the_checkout(tmp_path),
+        ("-c", "user.name=test", "-c", "user.email=test@localhost"),
+    )
+    for step in ["init"], ["add", "."], [*identity, "commit", "-m", "test"]:
+        run(tool("git"), *step, cwd=source)
+    command = installed(sys.executable, f"git+{source.as_uri()}", tmp_path)
+    shutil.rmtree(source)
+    assert_does_the_main_job(command, os.path.realpath(sys.executable), tmp_path)
+
+
+@pytest.fixture(scope="module")
+def packages(tmp_path_factory):
+    """The wheel is built from the sdist."""
+    folder = tmp_path_factory.mktemp("packages")
+    source = copy_of_the_checkout(folder)
+    run(sys.executable, "-m", "build", "--outdir", folder, source, cwd=folder)
+    shutil.rmtree(source)
+    return folder
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("pattern", ["*.whl", "*.tar.gz"])
+def test_each_package_runs_the_main_job_in_each_python(tmp_path, packages, python, pattern):
+    (package,) = packages.glob(pattern)
+    assert_does_the_main_job(installed(python, package, tmp_path), python, tmp_path)

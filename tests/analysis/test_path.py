@@ -332,3 +332,11 @@ def test_a_stream_for_each_request_does_not_square_the_graph(tmp_path):
     trace = made.load(tmp_path)
     assert path_us(trace)["kernel"] == 300 * 45
     assert len(dependencies(trace).graph.edges) < 20 * 300
+
+
+def test_a_name_with_several_callers_is_not_all_put_down_to_one(tmp_path):
+    trace = Kineto()
+    for caller, start, end in ("fill", 0, 70), ("model", 70, 100):
+        trace.marker(caller, start, end)
+        trace.op("sleep", start, end)
+    assert "is sleep, mostly in fill: 100 us" in tiled_path(trace.load(tmp_path)).verdict

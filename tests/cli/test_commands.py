@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from longpole.analysis.names import told_apart
-from support.commands import LONGPOLE, cli, cli_json, refusal
+from support.commands import LONGPOLE, cli, cli_json, refusal, tool
 from support.traces import Kineto
 
 ON_TRACES = ["summary", "path", "whatif", "breakdown"]
@@ -118,3 +118,40 @@ except SystemExit:
     print(sorted({"numpy", "rich", "yaml", "msgspec", "sqlite3"} & set(sys.modules)), file=sys.stderr)
 """
     assert subprocess.run([sys.executable, "-c", source], capture_output=True).stderr == b"[]\n"
+
+
+def test_a_full_disk_behind_stdout_gets_one_message(trace):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            [*LONGPOLE, "path", trace], stdout=full, stderr=subprocess.PIPE, text=True
+        )
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "No space left" in done.stderr
+
+
+def test_a_terminal_that_has_only_ascii_and_a_closed_stdout(tmp_path):
+    made = Kineto()
+    made.op("größe", 0, 5)
+    assert (
+        "gr\\xf6\\xdfe"
+        in cli("path", made.write(tmp_path), env={"PYTHONIOENCODING": "ascii"}).stdout
+    )
+    closed = subprocess.run(
+        ["sh", "-c", '"$@" >&-', "sh", *LONGPOLE, "summary", tmp_path], capture_output=True
+    )
+    assert (closed.returncode, closed.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [("wha", "whatif"), ("path --seg", "--segments"), ("path tra", "trace.json")],
+)
+def test_bash_completes_commands_flags_and_files(trace, words, expected):
+    source = f"""{cli("config", "--completion", "bash").stdout}
+        COMP_WORDS=(longpole {words}); COMP_CWORD={len(words.split())}
+        _shtab_longpole; echo "${{COMPREPLY[@]}}"
+    """
+    done = subprocess.run(
+        [tool("bash")], input=source, capture_output=True, text=True, cwd=trace.parent
+    )
+    assert done.stdout.split() == [expected]

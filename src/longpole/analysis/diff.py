@@ -17,7 +17,7 @@ from longpole.analysis.dependencies import dependencies
 from longpole.analysis.health import UNDERMINING, health
 from longpole.analysis.names import shortened
 from longpole.analysis.path_rows import Grouping, path_rows
-from longpole.analysis.timeline import path_labels
+from longpole.analysis.timeline import is_waiting, path_labels
 from longpole.display import Displayed
 from longpole.model.columns import F64, I64, expand_ranges, sum_by
 from longpole.model.events import Kind
@@ -75,7 +75,7 @@ class Diff(Displayed):
     markers: list[Change]
     """These four each split the change on the path, largest first."""
     names: list[Change]
-    """Self times, on the path or off it."""
+    """Self times, on the path or off it, without waits."""
     warnings: list[Notice]
 
 
@@ -177,7 +177,8 @@ class _Side:
         }
         spans = trace.spans
         inside = (spans.start >= edges[0]) & (spans.start <= edges[-1])
-        own = sum_by(spans.label[inside], spans.self_ns[inside], len(trace.labels)).tolist()
+        own = sum_by(spans.label[inside], spans.self_ns[inside], len(trace.labels))
+        own = (own * ~trace.labels_where(is_waiting)).tolist()
         self.totals = self._means(
             (str(x.kind), x.name, time) for x, time in zip(trace.labels, own, strict=True)
         )

@@ -106,6 +106,8 @@ def critical_path(
         first, last, clamped = asked.window(trace, int(found.graph.time[found.graph.end]))
         if asked.is_of_ranges:
             track, starts, ends = steps.stretches(trace, steps.select(trace, marker, step))
+            starts, kept = steps.bridged(starts, ends)
+            track, ends = track[kept], ends[kept]
             first, last, outside = int(starts[0]), int(ends[-1]), Delay.OUTSIDE.index(trace)
             route = routes.measured_stretches(found, track, starts, ends, outside)
         else:
@@ -157,7 +159,12 @@ class PathSums(Sums):
             start_ns=first,
             end_ns=last,
             verdict=verdict.verdict(
-                self.facts, rows, sampled, warnings, (first, last), first == trace.start_ns
+                self.facts,
+                self.names.largest(),
+                sampled,
+                warnings,
+                (first, last),
+                first == trace.start_ns,
             ),
             rows=self.groups.rows() or rows,
             kinds=_largest_first(+kinds),

@@ -11,12 +11,20 @@ from longpole.analysis.operators import is_operator
 from longpole.analysis.path_rows import Grouping, PathRow, _inclusive
 from longpole.analysis.route import Route
 from longpole.analysis.sums import Sums, counted
-from longpole.analysis.timeline import path_labels
+from longpole.analysis.timeline import NO_WORK, path_labels
 from longpole.errors import Error
 from longpole.model import stacks
 from longpole.model.columns import group_rows, pick, sum_by
 from longpole.model.events import Kind, Label
 from longpole.model.trace import Trace
+
+
+@dataclass(frozen=True)
+class Pole:
+    label: Label
+    path_ns: int
+    caller_ns: int
+    caller: str
 
 
 @dataclass
@@ -55,6 +63,16 @@ class Totals(Sums):
         times = self.own | self.inclusive
         order = sorted(times, key=lambda x: (-self.own[x], -times[x], x.name, x))
         return [PathRow(*x.described(), self.own[x], times[x], callers.get(x)) for x in order]
+
+    def largest(self) -> Pole | None:
+        """Of the names that are work."""
+        names = (label for label in self.own if label.name not in NO_WORK)
+        if (top := min(names, key=lambda x: (-self.own[x], x.name, x), default=None)) is None:
+            return None
+        callers = (
+            (time, pair[1].name) for pair, time in self.for_callers.items() if pair[0] == top
+        )
+        return Pole(top, self.own[top], *max(callers, default=(0, "")))
 
 
 def _callers(trace: Trace, route: Route) -> Counter[tuple[Label, Label]]:

@@ -137,6 +137,16 @@ def unions(start: I64, end: I64) -> tuple[I64, I64]:
     return start[begins], order[best_of_each(np.cumsum(begins), end)]
 
 
+def bridged(start: I64, end: I64) -> tuple[I64, I64]:
+    """The same for stretches in order, where a pause of a hundredth of its neighbours joins them.
+
+    Work that one step leaves for the next, such as a batch that is read ahead, must stay on the path.
+    """
+    lengths = end - start
+    ends = np.append(start[1:] - end[:-1] > np.minimum(lengths[1:], lengths[:-1]) // 100, True)
+    return start[np.roll(ends, 1)], np.flatnonzero(ends)
+
+
 def inside(trace: Trace, ranges: I64, track: Ints, start: I64, end: I64) -> Bool:
     """Which of these intervals lie wholly within a range of their process."""
     spans, process = trace.spans, trace.track_process

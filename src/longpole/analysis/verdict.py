@@ -11,11 +11,11 @@ import numpy as np
 from longpole.analysis.dependencies.lifetimes import has_recorded_waits
 from longpole.analysis.health import UNDERMINING
 from longpole.analysis.names import shortened
-from longpole.analysis.path_rows import PathRow
+from longpole.analysis.path_totals import Pole
 from longpole.analysis.route import Route
 from longpole.analysis.sampled import SampledOnPath
 from longpole.analysis.sums import Largest, Sums, counted
-from longpole.analysis.timeline import NO_WORK, Delay, is_waiting, path_labels
+from longpole.analysis.timeline import Delay, is_waiting, path_labels
 from longpole.model import events
 from longpole.model.columns import sum_by
 from longpole.model.events import Kind, Label
@@ -25,6 +25,7 @@ from longpole.notices import Notice
 
 _DOMINANT = 0.2
 _MOST = 2 / 3
+_NEARLY_ALL = 0.95
 
 
 @dataclass
@@ -98,13 +99,12 @@ def _longest_gap(trace: Trace, route: Route) -> Largest:
 
 def verdict(
     facts: Facts,
-    rows: list[PathRow],
+    top: Pole | None,
     sampled: list[SampledOnPath],
     warnings: list[Notice],
     window: tuple[int, int],
     from_the_start: bool,
 ) -> str | None:
-    top = next((row for row in rows if row.path_ns and row.name not in NO_WORK), None)
     if top is None or any(warning.code in UNDERMINING for warning in warnings):
         return None
     total = facts.on_path.total()
@@ -114,24 +114,28 @@ def verdict(
         *_sampled_in(top, sampled),
         *_contention(facts, total),
     ]
-    if from_the_start and top.kind != str(Kind.GAP) and not facts.unrecorded_waits:
+    if from_the_start and top.label.kind is not Kind.GAP and not facts.unrecorded_waits:
         sentences += _biggest_total_is_elsewhere(facts, total)
     return " ".join(sentences)
 
 
-def _largest(facts: Facts, top: PathRow, total: int) -> str:
-    name = shortened(top.name) + (f" in {shortened(top.caller)}" if top.caller else "")
+def _largest(facts: Facts, top: Pole, total: int) -> str:
+    name = shortened(top.label.name)
+    if 2 * top.caller_ns >= top.path_ns:
+        name += (
+            f"{', mostly' * (top.caller_ns < _NEARLY_ALL * top.path_ns)} in {shortened(top.caller)}"
+        )
     amount = f"{duration(top.path_ns)}, {share(top.path_ns, total)} of the path"
     if top.path_ns < _DOMINANT * total:
         return f"No one name dominates; the largest is {name}: {amount}."
     gap = facts.longest_gap
-    if top.name == Delay.HOST.value[1] and gap.value and gap.key[0] >= top.path_ns / 4:
+    if top.label.name == Delay.HOST.value[1] and gap.value and gap.key[0] >= top.path_ns / 4:
         amount += f" ({duration(gap.key[0])} of it in one stretch before {shortened(gap.value)})"
     return f"The long pole is {name}: {amount}."
 
 
-def _sampled_in(top: PathRow, sampled: list[SampledOnPath]) -> Iterator[str]:
-    for row in [row for row in sampled if row.during == top.name][:1]:
+def _sampled_in(top: Pole, sampled: list[SampledOnPath]) -> Iterator[str]:
+    for row in [row for row in sampled if row.during == top.label.name][:1]:
         if row.self_ns > _DOMINANT * top.path_ns:
             yield f"Samples put about {duration(row.self_ns)} of that in {shortened(row.name)}."
 

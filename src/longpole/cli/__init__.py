@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import os
 import sys
 
@@ -27,16 +28,18 @@ COMMANDS = {
     "convert": "write CSV, Perfetto, OTF2, rocpd, Chrome JSON, folded stacks or Parquet",
     "merge": "join traces into one rocpd database",
     "package": "list or gather rocpd databases in a package",
-    "config": "flags for building a program against longpole's ROCTx",
+    "config": "flags for building a program against ROCTx, and shell completion",
 }
 
 
 def main(arguments: list[str] | None = None) -> int:
     """The one place where exceptions become exit statuses."""
     try:
-        options = _parse(sys.argv[1:] if arguments is None else arguments)
+        arguments = sys.argv[1:] if arguments is None else arguments
+        options = make_parser(arguments[:1]).parse_args(arguments)
         from longpole import progress
 
+        _prepare_streams()
         progress.enable()
         status: int = options.main(options)
         sys.stdout.flush()
@@ -46,16 +49,49 @@ def main(arguments: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit.
+        _discard_output()
         return 141
+    except MemoryError:
+        complain(Error("out of memory. Open fewer files at once, or spread them with --scheduler."))
+        return 2
+    except OSError as error:
+        _discard_output()
+        complain(
+            Error(
+                f"{error.filename or 'the output'}: {error.strerror or error}. Check the disk and the path."
+            )
+        )
+        return 2
+    except Exception as error:
+        if os.environ.get("LONGPOLE_TRACEBACK"):
+            raise
+        complain(
+            Error(f"this is a bug: {error!r}. To report it, run again with LONGPOLE_TRACEBACK=1.")
+        )
+        return os.EX_SOFTWARE
     return status
+
+
+def _prepare_streams() -> None:
+    """A closed one discards, and one that cannot encode a name escapes it."""
+    for name in "stdout", "stderr":
+        if getattr(sys, name) is None:
+            setattr(sys, name, io.TextIOWrapper(io.BytesIO()))
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def _discard_output() -> None:
+    """Or Python would fail again when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def complain(error: Error) -> None:
     print(f"longpole: {printable(str(error))}", file=sys.stderr)
 
 
-def _parse(arguments: list[str]) -> argparse.Namespace:
+def make_parser(chosen: list[str]) -> argparse.ArgumentParser:
+    """With the flags of the chosen commands."""
     parser = argparse.ArgumentParser(
         prog="longpole",
         description="Find the chain of work that sets a program's run time.",
@@ -68,8 +104,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, job in COMMANDS.items():
         command = commands.add_parser(name, help=job, description=job, allow_abbrev=False)
-        if arguments[:1] == [name]:
+        if name in chosen:
             module = importlib.import_module(f"longpole.cli.{name}")
             module.add_arguments(command)
             command.set_defaults(main=module.main)
-    return parser.parse_args(arguments)
+    return parser

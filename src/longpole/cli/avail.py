@@ -30,7 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             "-d", "--device", type=int, default=argparse.SUPPRESS, help=argparse.SUPPRESS
         )
         if name == "pmc-check":
-            command.add_argument("pmc", nargs="+", metavar="NAME[:device=N]")
+            command.add_argument(
+                "pmc",
+                nargs="+",
+                metavar="NAME[:device=N]",
+                help="the counters that are to share a pass",
+            )
         else:
             command.add_argument("--agent", action="store_true", help="only the agents")
             command.add_argument(

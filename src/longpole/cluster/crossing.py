@@ -187,7 +187,8 @@ def _stretches(reports: list[_Report]) -> tuple[I64, _Ends]:
     owner = np.repeat(np.arange(len(reports)), [len(report.ends) for report in reports])
     ends = _Ends.concat([report.ends for report in reports])
     start, last = steps.unions(ends.start, ends.end)
-    return owner[last], replace(ends.take(last), start=start)
+    start, kept = steps.bridged(start, ends.end[last])
+    return owner[last[kept]], replace(ends.take(last[kept]), start=start)
 
 
 class _Meetings:
