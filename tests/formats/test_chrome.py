@@ -6,6 +6,7 @@ import lzma
 import pytest
 
 import longpole
+from support.readers import perfetto
 from support.traces import Kineto, calls, codes, spans_of, tiled_path
 
 
@@ -150,3 +151,18 @@ def test_numbers_that_another_tool_has_respelled(tmp_path, spelled):
     respelled = load(tmp_path, json.loads(made.write(tmp_path).read_text(), parse_int=spelled))
     assert spans_of(respelled) == spans_of(clean)
     assert (respelled.spans.launch.tolist(), respelled.texts) == ([-1, -1, 0], clean.texts)
+
+
+def test_many_events_with_few_long_names(tmp_path):
+    """The first and the last event are in different batches, with the header behind them."""
+    names = [f"{i:02}" * 150 for i in range(20)]
+    events = [{"ph": "X", "name": names[i % 20], "ts": 2 * i, "dur": 1} for i in range(10_000)]
+    text = json.dumps({"traceEvents": events, "baseTimeNanoseconds": 7})
+    trace = load(tmp_path, gzip.compress(text.encode(), 1))
+    assert calls(trace) == dict.fromkeys(names, 500)
+    assert trace.spans.start.tolist() == list(range(7, 20_000_000, 2000))
+    window = longpole.trim(trace, start="50%", end="51%")
+    longpole.convert(window, "perfetto", output_path=tmp_path, analysis_rows=False)
+    path = tmp_path / "out_results.pftrace"
+    assert [path.read_bytes().count(name.encode()) for name in names] == [1] * 20
+    assert perfetto(path, "SELECT count(*), sum(dur) FROM slice") == [[(100, 100_000)]]

@@ -1,7 +1,6 @@
 """Text that its producer, a copy or a full disk has damaged."""
 
 import gzip
-import json
 import re
 import zlib
 
@@ -162,13 +161,3 @@ def test_empty_lines_after_an_open_quote_take_no_time(tmp_path):
     trace = load(tmp_path, HEADER + '"HIP","open' + "\n" * 90 + '"HIP","f",1,1,1,1,2\n', "a.csv")
     assert calls(trace) == {"f": 1}
     assert "1 line, cut off or not fitting the header, from line 2" in trace.warnings[0].message
-
-
-def test_many_events_with_few_long_names(tmp_path):
-    """The first and the last event are in different batches, with the header behind them."""
-    names = [f"{i:02}" * 150 for i in range(20)]
-    events = [{"ph": "X", "name": names[i % 20], "ts": 2 * i, "dur": 1} for i in range(10_000)]
-    text = json.dumps({"traceEvents": events, "baseTimeNanoseconds": 7})
-    trace = load(tmp_path, gzip.compress(text.encode(), 1))
-    assert calls(trace) == dict.fromkeys(names, 500)
-    assert trace.spans.start.tolist() == list(range(7, 20_000_000, 2000))

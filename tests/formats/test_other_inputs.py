@@ -273,3 +273,9 @@ def test_counters_that_could_be_misread_are_refused(tmp_path, header, value, cau
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(longpole.Error, match=cause):
         longpole.load(tmp_path)
+
+
+def test_allocations_that_do_not_say_what_was_done_are_refused(tmp_path):
+    (tmp_path / "a.csv").write_text("Allocation_Size,Start_Timestamp,End_Timestamp\n1,1,9\n")
+    with pytest.raises(longpole.Error, match="not a trace in a known format"):
+        longpole.load(tmp_path / "a.csv")

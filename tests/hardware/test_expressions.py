@@ -125,3 +125,8 @@ def test_every_expression_of_amd_s_resolves_or_is_known_to_be_broken(traces):
         797,
     )
     assert broken == {}
+
+
+def test_a_sum_past_the_largest_double_is_infinite_and_quiet():
+    huge = {"H": Values(np.array([[1e308, 1e308]]), (XCC,))}
+    assert [evaluated("reduce(H,sum)", huge), *huge["H"].total()] == [np.inf, np.inf]

@@ -31,7 +31,8 @@ class Values:
         return not self.is_summed and self.array.shape[1:] == (1,) * len(self.dimensions)
 
     def total(self) -> NDArray[np.float64]:
-        return np.asarray(self.array.sum(axis=tuple(range(1, self.array.ndim))))
+        with np.errstate(all="ignore"):
+            return np.asarray(self.array.sum(axis=tuple(range(1, self.array.ndim))))
 
     def described(self) -> str:
         sizes = zip(self.dimensions, self.array.shape[1:], strict=True)
@@ -72,9 +73,9 @@ class Evaluator:
             operands = [self.evaluate(operand) for operand in node.operands]
         finally:
             self._depth -= 1
-        if node.kind in ("reduce", "select"):
-            return (_reduce if node.kind == "reduce" else _select)(node, operands[0])
         with np.errstate(all="ignore"):
+            if node.kind in ("reduce", "select"):
+                return (_reduce if node.kind == "reduce" else _select)(node, operands[0])
             return _combine(node, *operands)
 
     def _named(self, node: Node, name: str) -> Values:

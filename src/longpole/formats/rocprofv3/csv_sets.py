@@ -58,8 +58,12 @@ SHAPES = {
     "graphs": Shape(
         f"kernel_dispatch_count {_TIMES}", "queue_id graph_exec_id kernel_dispatch_count"
     ),
-    "scratch": Shape(f"alloc_flags {_TIMES}", "queue_id alloc_flags allocation_size", "operation"),
-    "allocations": Shape(f"allocation_size {_TIMES}", "allocation_size address", "operation"),
+    "scratch": Shape(
+        f"operation alloc_flags {_TIMES}", "queue_id alloc_flags allocation_size", "operation"
+    ),
+    "allocations": Shape(
+        f"operation allocation_size {_TIMES}", "allocation_size address", "operation"
+    ),
     "calls": Shape(f"domain function {_TIMES}", "", "domain function"),
     "pc_samples": Shape("sample_timestamp instruction", "sample_timestamp", "instruction"),
     "agents": Shape(
