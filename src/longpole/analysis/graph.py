@@ -51,7 +51,7 @@ class Nodes(Table):
     waits: Bool
     """The track did nothing since its previous node, so the chain edge takes only `delay`."""
     delay: I64
-    label: I64
+    label: I32
     runs_on: I32
     """The track whose work fills the chain edge, if it is not the node's own."""
     is_chained: Bool
@@ -71,7 +71,7 @@ class Edges(Table):
     source: I64
     target: I64
     weight: I64
-    label: I64
+    label: I32
     evidence: U8
     track: I32
     """Where its time is spent."""
@@ -154,9 +154,10 @@ class GraphBuilder:
 
     def build(self, end: int) -> Graph:
         nodes = self._all_nodes()
-        crossing = Edges.concat(self._edges)
+        crossing, self._edges = Edges.concat(self._edges), []
         crossing = replace(crossing, track=nodes.track[crossing.target])
         edges = Edges.concat([self._chain_edges(nodes), crossing])
+        del crossing
         rank = _topological_rank(nodes, edges)
         edges = edges.take(rank[edges.source] < rank[edges.target])
         edges = Edges.concat([edges, self._root_edges(nodes, edges)])

@@ -102,7 +102,7 @@ def critical_path(
     """The path of the whole run, of its part between two times, or of a marker or a step."""
     asked = Question(start, end, start_marker, end_marker, marker, step, by)
     with progress.stage("Finding the path"):
-        found = dependencies(trace)
+        flaws, found = health(trace), dependencies(trace)
         first, last, clamped = asked.window(trace, int(found.graph.time[found.graph.end]))
         if asked.is_of_ranges:
             track, starts, ends = steps.stretches(trace, steps.select(trace, marker, step))
@@ -112,7 +112,7 @@ def critical_path(
             route = routes.measured_stretches(found, track, starts, ends, outside)
         else:
             route = routes.measured(found).clipped(first, last)
-        warnings = health(trace) + found.warnings + clamped
+        warnings = flaws + found.warnings + clamped
         sums = PathSums.of(trace, route, first, last, by)
         return sums.path(trace, first, last, warnings, lambda: segments_of(trace, route))
 

@@ -13,6 +13,8 @@ from longpole.analysis.timeline import Pace
 from longpole.model.columns import I32, I64, NULL, U8, Ints, Table, last_before, pick, run_starts
 from longpole.native import loops
 
+_CHUNK = 1 << 16
+
 
 @dataclass(frozen=True, eq=False)
 class Route(Table):
@@ -22,16 +24,18 @@ class Route(Table):
     end: I64
     duration: I64
     track: I32
-    span: I64
+    span: I32
     """Whose time it is. For a launch, the work that was launched. For any other delay, -1."""
-    label: I64
+    label: I32
     evidence: U8
-    blocks: I64
+    blocks: I32
     """The label of a wait that this is on the path for, as it held the lock meanwhile. Else -1."""
 
     defaults: ClassVar[dict[str, int]] = {"span": -1, "evidence": 0, "blocks": -1}
 
     def clipped(self, start: int, end: int) -> Route:
+        if self.start.min(initial=start) >= start and self.end.max(initial=end) <= end:
+            return self.take(self.duration > 0)
         first, last = self.start.clip(start, end), self.end.clip(start, end)
         return replace(self, start=first, end=last, duration=last - first).take(last > first)
 
@@ -83,6 +87,19 @@ def back_from(found: Dependencies, nodes: list[int], not_before: int) -> Route:
 
 
 def along(found: Dependencies, path: I64, weight: I64, pace: Pace | None = None) -> Route:
+    """A chunk at a time, so that memory holds little but the result."""
+    edges = found.graph.edges
+    # A stretch of one track is on the path because of the edge by which the path leaves it.
+    crossings = np.flatnonzero(~edges.is_chain[path])
+    surety = np.append(edges.evidence[path[crossings]], np.uint8(Evidence.RECORDED))
+    evidence = np.repeat(surety, np.diff(crossings, prepend=-1, append=len(path) - 1))
+    chunks = (slice(first, first + _CHUNK) for first in range(0, len(path), _CHUNK))
+    return _merged(
+        Route.concat([_along(found, path[c], evidence[c], weight, pace) for c in chunks])
+    )
+
+
+def _along(found: Dependencies, path: I64, evidence: U8, weight: I64, pace: Pace | None) -> Route:
     graph, edges = found.graph, found.graph.edges.take(path)
     start, end = graph.time[edges.source], graph.time[edges.target]
     is_work = edges.label == WORK
@@ -98,15 +115,12 @@ def along(found: Dependencies, path: I64, weight: I64, pace: Pace | None = None)
         label=edges.label[delays],
     )
     edge = np.concatenate([np.flatnonzero(is_work)[edge], delays])
-    # A stretch of one track is on the path because of the edge by which the path leaves it.
-    crossings = np.flatnonzero(~edges.is_chain)
-    leaves_by = np.append(crossings, -1)[np.searchsorted(crossings, edge)]
-    evidence = pick(edges.evidence, leaves_by, Evidence.RECORDED)
+    evidence = evidence[edge]
     is_stream_order = edges.is_chain[edge] & ~is_work[edge] & found.is_stream[edges.track[edge]]
     evidence[is_stream_order] = np.maximum(evidence[is_stream_order], Evidence.IMPLIED)
     waiter = graph.track[edges.target]
     lent = np.flatnonzero(edges.track != waiter)
-    blocks = np.full(len(edges), -1)
+    blocks = np.full(len(edges), -1, np.int32)
     blocks[lent] = pick(
         found.span_label, found.timeline.span[found.timeline.at(waiter[lent], end[lent] - 1)]
     )

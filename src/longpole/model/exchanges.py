@@ -112,6 +112,8 @@ class Parts(Table):
 
 def find(trace: Trace) -> tuple[Parts, list[str]]:
     """Also returns the names of collectives that cannot be matched, as the ranks differ in their number."""
+    if not any(map(communicates, trace.labels)):  # Then the arguments need not be read.
+        return Parts.concat([]), []
     job = _jobs(trace)
     numbered = _numbered(trace, job)
     ordered, uneven = _ordered(trace, job, np.unique(trace.process_of(numbered.posted)))

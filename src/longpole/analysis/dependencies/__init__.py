@@ -63,22 +63,19 @@ def require_events(trace: Trace) -> None:
 def derive(
     trace: Trace, add_ranks: Callable[[GraphBuilder, Runtime], None], run_end: int | None = None
 ) -> Dependencies:
-    timeline, graph, runtime = Timeline.of(trace), GraphBuilder(trace), Runtime(trace)
-    streams = Streams(runtime)
-    device = device_order.add(graph, streams)
-    warnings = host_waits.add(graph, streams, device)
+    timeline, graph = Timeline.of(trace), GraphBuilder(trace)
+    runtime = Runtime(trace)
+    warnings = _add_devices(graph, Streams(runtime))
     threads.add(graph, launchers.add(graph))
     autograd.add(graph, runtime, timeline)
     gloo.add(graph, timeline)
     add_ranks(graph, runtime)
     end, lateness = lifetimes.add(graph, runtime, run_end)
+    del runtime  # Building the graph is the peak of memory.
     is_launch = np.array([label.kind is Kind.LAUNCH for label in path_labels(trace)])
-    return Dependencies(
-        timeline,
-        graph.build(end),
-        warnings,
-        trace.spans.label,
-        is_launch,
-        trace.track_is_device,
-        lateness,
-    )
+    by_row = trace.spans.label, is_launch, trace.track_is_device
+    return Dependencies(timeline, graph.build(end), warnings, *by_row, lateness)
+
+
+def _add_devices(graph: GraphBuilder, streams: Streams) -> list[Notice]:
+    return host_waits.add(graph, streams, device_order.add(graph, streams))

@@ -17,6 +17,8 @@ _SHORTEST_PAUSE_NS = 200_000
 def add(graph: GraphBuilder, timeline: Timeline) -> None:
     trace, spans, label = graph.trace, graph.trace.spans, Delay.WAKE_UP.index(graph.trace)
     runs = trace.spans_where(lambda label: label.name.startswith("gloo:"))
+    if not len(runs):
+        return
     asks = trace.spans_where(lambda label: label.name.startswith("c10d::"))
     ask = last_before(
         trace.process_of(asks), spans.start[asks], trace.process_of(runs), spans.start[runs]

@@ -64,7 +64,9 @@ class Runtime:
         launched = np.flatnonzero(self.work.call >= 0)
         self._by_call = launched[np.argsort(self.work.call[launched], kind="stable")]
         self.role[self._captured_calls()] = Role.OTHER
-        self.role[self.calls[self.number(self.calls, [BLOCKS]) > 0]] = Role.COPIES
+        of_opencl = trace.spans_where(lambda label: label.category == OPENCL)
+        of_opencl = np.intersect1d(of_opencl, self.calls) if len(of_opencl) else of_opencl
+        self.role[of_opencl[self.number(of_opencl, [BLOCKS]) > 0]] = Role.COPIES
 
     def calls_that(self, *roles: Role) -> I64:
         return np.asarray(self.calls[np.isin(self.role[self.calls], roles)])
@@ -125,7 +127,7 @@ class Runtime:
 
     def _captured_calls(self) -> I64:
         bounds = self.calls_that(Role.BEGINS_CAPTURE, Role.ENDS_CAPTURE)
-        calls = self.calls_that(*QUEUEING)
+        calls = self.calls_that(*QUEUEING) if len(bounds) else bounds
         capturing = pick(self.role[bounds], self.previous(bounds, calls), 0) == Role.BEGINS_CAPTURE
         return np.asarray(calls[capturing & (self.own_work(calls)[0] < 0)])
 
