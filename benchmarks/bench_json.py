@@ -1,7 +1,7 @@
 """Reading PyTorch's JSON, against `json.load` and HolisticTraceAnalysis. An argument scales the size.
 
 Both use a real trace from ../shared/traces. Each side runs in a process of its own, and imports do
-not count. Memory is the whole process's peak.
+not count. Times are CPU time, and memory is the whole process's peak.
 """
 
 import gzip
@@ -18,9 +18,9 @@ TRAINING = HERE.parents[1] / "shared/traces/kineto/training_69k_events.json.gz"
 MEASURE = """
 import json, re, sys, time
 {imports}
-start = time.perf_counter()
+start = time.process_time()
 {work}
-seconds = time.perf_counter() - start
+seconds = time.process_time() - start
 peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1e3
 print(json.dumps([seconds, peak, {answer}]))
 """

@@ -2,7 +2,7 @@
 
 Ours goes from a `Trace` to a file, and lays the spans out on the way. protobuf gets them laid out, as
 lists, and only a part of them, since its rate does not depend on their number. Both must write the same
-events. The last column is all of `convert`, which also checks the trace and syncs the file.
+events. Rates are by CPU time. The last column is all of `convert`, which also checks the trace.
 """
 
 import sys
@@ -84,9 +84,9 @@ def with_protobuf(events: list, path: Path) -> None:
 
 
 def seconds(work, *arguments, **options) -> float:
-    start = time.perf_counter()
+    start = time.process_time()
     work(*arguments, **options)
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def export(trace: longpole.Trace, path: Path) -> None:
