@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import shutil
+import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
+from longpole import progress
 from longpole.errors import Error
 from longpole.export.databases import Written, as_databases
 from longpole.formats import placeholders
-from longpole.formats.files import atomic_output, plain_file
+from longpole.formats.files import _sync, atomic_output
 from longpole.formats.inputs import Inputs
 from longpole.formats.rocpd import package
-from longpole.formats.rocpd.merge import merge
-from longpole.formats.sqlite_journals import journals_of
+from longpole.formats.sqlite_journals import journals_of, settled_file
 from longpole.model.trace import Trace
 from longpole.notices import Notice
 
@@ -29,18 +31,40 @@ def make_package(source: Trace | Inputs, name: str | None, mode: Mode) -> Writte
     folder = _folder(name, mode)
     with as_databases(source, keep_files=True) as found:
         _check_index(folder / package.INDEX, found.given)
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise Error(f"cannot make {folder}: {error.strerror}. Choose another folder.") from None
         outside = [path for path in found.given if path.resolve().parent != folder.resolve()]
         brought = found.converted + (outside if mode != "list" else [])
-        copies = {path: _bring(path, folder, link=mode == "move") for path in brought}
-        names = [_listed_as(copies.get(path, path), folder) for path in found.all]
-    package.write_index(folder, names)
+        copies = dict(zip(brought, _free_names(brought, folder), strict=True))
+        with _filling(folder) as scratch, progress.stage("Packaging", len(copies)) as stage:
+            for path, target in copies.items():
+                found.warnings.extend(_bring(path, scratch / target.name, link=mode == "move"))
+                stage.done += 1
+            package.write_index(
+                scratch, [_listed_as(copies.get(path, path), folder) for path in found.all]
+            )
     if mode == "move":
         found.warnings.extend(_remove(outside))
     return Written.of([*copies.values(), folder / package.INDEX], found.warnings)
+
+
+@contextmanager
+def _filling(folder: Path) -> Iterator[Path]:
+    """A hidden folder to fill first, since some of a run's databases would pass for all of them."""
+    is_new = not folder.exists()
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(".part", ".", folder.parent if is_new else folder))
+        try:
+            yield scratch
+            if is_new:
+                scratch.rename(folder)
+            else:
+                for file in sorted(scratch.iterdir(), key=lambda file: file.name == package.INDEX):
+                    file.rename(folder / file.name)
+            _sync(folder.parent if is_new else folder)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    except OSError as error:
+        raise Error(f"cannot make {folder}: {error.strerror}. Choose another folder.") from None
 
 
 def _folder(name: str | None, mode: Mode) -> Path:
@@ -66,20 +90,26 @@ def _check_index(index: Path, inputs: list[Path]) -> None:
         )
 
 
-def _bring(path: Path, folder: Path, link: bool) -> Path:
-    stem = path.name.partition(".db")[0] if ".db" in path.name else path.stem
-    names = (
-        folder / f"{stem}{f'-{number}' if number > 1 else ''}.db" for number in itertools.count(1)
-    )
-    target = next(name for name in names if not os.path.lexists(name))
-    if journals_of(path):  # The file alone would lack what waits in its journal.
-        merge([path], target)
-        return target
-    with plain_file(path) as plain:
+def _free_names(paths: list[Path], folder: Path) -> Iterator[Path]:
+    numbers = Counter[str]()
+    taken: set[Path] = set()
+    for path in paths:
+        stem = path.name.partition(".db")[0] if ".db" in path.name else path.stem
+        while True:
+            numbers[stem] += 1
+            name = folder / f"{stem}{f'-{numbers[stem]}' if numbers[stem] > 1 else ''}.db"
+            if name not in taken and not os.path.lexists(name):
+                break
+        taken.add(name)
+        yield name
+
+
+def _bring(path: Path, target: Path, link: bool) -> list[Notice]:
+    with settled_file(path) as (plain, warnings):
         if not (link and _linked(plain, target)):
             with atomic_output(target) as scratch:
                 shutil.copyfile(plain, scratch)
-    return target
+    return warnings
 
 
 def _linked(path: Path, target: Path) -> bool:

@@ -10,7 +10,7 @@ import os
 import sqlite3
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +30,8 @@ BATCH = 60_000
 """Not a power of two, with which a batch's columns would compete for the same lines of the cache."""
 _SMALLEST_ROW = 6
 """In bytes. A damaged tree can repeat its pages without end, and SQLite does not notice."""
+
+_STEPS_BETWEEN_SIGNALS = 100_000
 
 Columns = dict[str, I64]
 Batch = dict[str, Any]
@@ -55,11 +57,30 @@ def read_only_uri(path: Path) -> str:
     return f"{path.resolve().as_uri()}?immutable=1"
 
 
-def connect(uri: str) -> sqlite3.Connection:
+def _connect(uri: str) -> sqlite3.Connection:
     connection = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
     connection.text_factory = lambda data: data.decode(errors="replace")
     connection.execute("PRAGMA trusted_schema = OFF")
     return connection
+
+
+@contextmanager
+def own_database(uri: str) -> Iterator[sqlite3.Connection]:
+    """A scratch file, which is of no use if the block fails. So SQLite need not guard it."""
+    with closing(_connect(uri)) as connection:
+        connection.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+        # Python only notices Ctrl-C while it runs code of its own, and SQLite then says "interrupted".
+        connection.set_progress_handler(lambda: 0, _STEPS_BETWEEN_SIGNALS)
+        try:
+            yield connection
+        except sqlite3.OperationalError as error:
+            if is_interruption(error):
+                raise KeyboardInterrupt from None
+            raise
+
+
+def is_interruption(error: Exception) -> bool:
+    return str(error) == "interrupted"
 
 
 @contextmanager
@@ -94,7 +115,7 @@ class Database:
             self._descriptor = opened.enter_context(plain.open("rb")).fileno()
             self._status = os.fstat(self._descriptor)
             self._file = pages.layout_of(self._descriptor)
-            self._connection = opened.enter_context(closing(connect(read_only_uri(plain))))
+            self._connection = opened.enter_context(closing(_connect(read_only_uri(plain))))
             self.close = weakref.finalize(self, opened.pop_all().close)
 
     @property
@@ -108,6 +129,16 @@ class Database:
         return {
             n: root for n, root in self._all(listed) if isinstance(n, str) and isinstance(root, int)
         }
+
+    def names(self) -> set[str]:
+        """Of all that a query could select from."""
+        return {
+            name for (name,) in self._all("SELECT name FROM sqlite_master WHERE type != 'index'")
+        }
+
+    def check(self, table: str) -> None:
+        """Refuse a damaged table, in which SQLite might find wrong rows, or rows without end."""
+        self.scan(table, {"id": Type.INTEGER}, lambda batch: {})
 
     def has_rows(self, table: str) -> bool:
         return bool(self._columns_of(table) and self._all(f"SELECT 1 FROM {quoted(table)} LIMIT 1"))
@@ -232,9 +263,10 @@ class Database:
             ends = (
                 f"(SELECT {end}({name}) FROM {quoted(table)} NOT INDEXED)" for end in ("min", "max")
             )
-            ((first, last),) = self._all(f"SELECT {', '.join(ends)}")
-            if first is not None and 0 <= last - first < self.size // _SMALLEST_ROW:
-                return int(last - first + 1)
+            with suppress(sqlite3.DatabaseError):  # Reading the rows tells where the damage is.
+                first, last = self._connection.execute(f"SELECT {', '.join(ends)}").fetchone()
+                if first is not None and 0 <= last - first < self.size // _SMALLEST_ROW:
+                    return int(last - first + 1)
         return 0
 
     def _columns_of(self, table: str) -> dict[str, _Stored]:

@@ -17,6 +17,7 @@ from longpole.formats.sqlite import literal, open_database, quoted, read_only_ur
 from longpole.model.repeats import repeated
 from longpole.model.system import Clock
 from longpole.notices import Notice
+from longpole.progress import Stage
 
 _INPUT = "input"
 
@@ -40,7 +41,7 @@ class Recording:
             _value(c, c.name in stored and c is not guid) for c in with_keys(table, columns, guid)
         ]
         return f"SELECT {', '.join(listed)} " + (
-            f"FROM {_INPUT}.{quoted(name)}" if stored else "WHERE 0"
+            f"FROM {_INPUT}.{quoted(name)} NOT INDEXED" if stored else "WHERE 0"
         )
 
     def copy(self, connection: sqlite3.Connection, table: str, target: str) -> None:
@@ -64,18 +65,21 @@ def with_keys(table: str, columns: Sequence[Column], guid: Column | None = None)
 
 
 def recordings(
-    connection: sqlite3.Connection, paths: Iterable[Path], warnings: list[Notice]
+    connection: sqlite3.Connection, paths: Iterable[Path], warnings: list[Notice], stage: Stage
 ) -> Generator[Recording]:
     """Attach each file in turn, since SQLite allows only ten at once."""
     copies, guids, clocks = Copies(), set[str](), set[object]()
-    for path in paths:
+    for number, path in enumerate(paths):
         with open_database(path) as database:
+            stage.done = number
             warnings += database.warnings
             connection.execute(f"ATTACH ? AS {_INPUT}", [read_only_uri(database.plain)])
             for source in recordings_in(database):
                 if original := copies.original_of(source):
                     warnings.append(repeated(path, original))
                     continue
+                for table in source.stored_tables():
+                    database.check(f"rocpd_{table}{source.suffix}")
                 facts = extensions.read_facts(path, source.metadata)
                 warnings += facts.warnings
                 hosts = tuple(node["machine_id"] for node in source.rows("info_node"))

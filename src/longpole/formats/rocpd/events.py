@@ -11,11 +11,17 @@ from longpole.model.domains import amd_category
 from longpole.model.events import DETACHED, FRAGMENT, SEVERED, Kind
 from longpole.model.trace import Trace
 
+_LARGEST_ID = 2**62
+"""So that there is room to count on from any."""
+
 
 def fill_ids(given: I64) -> I64:
     """Keep the first use of each id that was given, and number the other rows after the largest."""
-    keep = (given != NULL) & (locate(given, given) == np.arange(len(given)))
-    return np.where(keep, given, given.max(initial=0) + np.cumsum(~keep))
+    keep = (given != NULL) & (given < _LARGEST_ID)
+    if not keep.any():
+        return np.arange(1, len(given) + 1)
+    keep &= locate(given, given) == np.arange(len(given))
+    return np.where(keep, given, given.max(initial=0, where=keep) + np.cumsum(~keep))
 
 
 class Strings:
@@ -118,7 +124,8 @@ class EventRows:
         on_device = self._trace.track_is_device[spans.track]
         needs_id = (stack == 0) & (self._origin_row < 0)
         needs_id[: len(spans)] &= ~on_device
-        stack[needs_id] = stack.max(initial=0) + 1 + np.arange(np.count_nonzero(needs_id))
+        last = stack.max(initial=0, where=stack < _LARGEST_ID)
+        stack[needs_id] = last + 1 + np.arange(np.count_nonzero(needs_id))
         parent = np.zeros(len(stack), np.int64)
         parent[: len(spans)] = np.where(
             on_device, stack[: len(spans)], pick(stack, spans.parent, 0)

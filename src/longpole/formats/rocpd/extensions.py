@@ -78,6 +78,8 @@ def json_object(text: str | None) -> dict[str, Any]:
     """Other tools' JSON is only ever a source of hints, so what does not parse gives none."""
     try:
         value = json.loads(text or "{}", strict=False)
+        if "\\u" in (text or ""):  # An escape may be half of a character, which nothing can store.
+            value = json.loads(to_json(value))
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from longpole import progress
 from longpole.formats.rocpd import copying, schema, views
 from longpole.formats.rocpd.copying import Recording
 from longpole.formats.rocpd.output import create_database, insert
@@ -17,14 +19,15 @@ _MOST_TERMS = 400
 """SQLite refuses a compound SELECT of more than 500."""
 
 
-def merge(paths: Iterable[Path], output: Path) -> list[Notice]:
+def merge(paths: Sequence[Path], output: Path) -> list[Notice]:
     warnings: list[Notice] = []
-    with create_database(output) as connection:
+    with progress.stage("Merging", len(paths)) as stage, create_database(output) as connection:
         copied, shelved = [], []
-        for recording in copying.recordings(connection, paths, warnings):
-            _copy(connection, recording)
-            copied.append(recording)
-            shelved += _swap_listed_tables(connection, [])
+        with closing(copying.recordings(connection, paths, warnings, stage)) as found:
+            for recording in found:
+                _copy(connection, recording)
+                copied.append(recording)
+                shelved += _swap_listed_tables(connection, [])
         _swap_listed_tables(connection, shelved)
         connection.execute("BEGIN")
         for table, columns in copying.columns_of_all(copied).items():

@@ -6,7 +6,7 @@ import itertools
 import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -32,12 +32,15 @@ def create_database(path: Path) -> Iterator[sqlite3.Connection]:
     try:
         with (
             atomic_output(path) as scratch,
-            closing(sqlite.connect(scratch.resolve().as_uri())) as connection,
+            sqlite.own_database(scratch.resolve().as_uri()) as connection,
         ):
-            # The scratch file is synced and renamed as a whole, so SQLite need not guard it.
-            connection.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
             yield connection
             connection.commit()
+    except (sqlite3.IntegrityError, OverflowError) as error:
+        raise Error(
+            f"cannot write {path}: the trace has a value that rocpd does not allow ({error}). "
+            "Choose another format."
+        ) from None
     except sqlite3.OperationalError as error:
         raise Error(f"cannot write {path}: {error}. Choose a folder with more space.") from None
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import glob
+import os
 from pathlib import Path
 
-import yaml
-
 from longpole.errors import Error
-from longpole.formats.files import atomic_output, open_input
+from longpole.formats.files import atomic_output
 from longpole.formats.sniff import Sniff
+from longpole.settings_files import parse_yaml, read_settings
 
 INDEX = "index.yaml"
+_MOST_PATTERNS, _MOST_WILD_PARTS = 100, 2
 
 
 def recognises(file: Sniff) -> bool:
@@ -19,24 +20,39 @@ def recognises(file: Sniff) -> bool:
 
 
 def listed_files(index: Path) -> list[Path]:
-    files = []
-    for name in _listed_names(index):
-        literal = index.parent / name
-        pattern = name if name.startswith("/") else f"{glob.escape(str(index.parent))}/{name}"
-        found = [literal] if literal.exists() else sorted(map(Path, glob.glob(pattern)))
-        if not found:
-            raise Error(f"{index}: lists {name}, which is missing. Copy the whole package.")
-        files += found
-    return files
+    files: dict[Path, Path] = {}
+    patterns = 0
+    for name in dict.fromkeys(_listed_names(index)):
+        found = [index.parent / name]
+        if not os.path.exists(found[0]):
+            patterns += 1
+            found = _matches(index, name, patterns)
+        for path in found:
+            # A file in /proc has no size either, and to read it may take for ever.
+            if not path.is_file() or not path.stat().st_size:
+                raise Error(
+                    f"{index}: lists {path}, which is empty or no file. Copy the whole package."
+                )
+            files.setdefault(path.resolve(), path)
+    return list(files.values())
+
+
+def _matches(index: Path, pattern: str, number: int) -> list[Path]:
+    """Within bounds, since links let a few wildcards stand for more paths than can be tried."""
+    if number > _MOST_PATTERNS or sum(map(glob.has_magic, pattern.split("/"))) > _MOST_WILD_PARTS:
+        raise Error(
+            f"{index}: it has over {_MOST_PATTERNS} patterns, or one with wildcards at over "
+            f"{_MOST_WILD_PARTS} levels. Name the databases instead."
+        )
+    found = [] if "\0" in pattern else sorted(glob.glob(pattern, root_dir=index.parent))
+    if not found:
+        raise Error(f"{index}: lists {pattern}, which is missing. Copy the whole package.")
+    return [index.parent / name for name in found]
 
 
 def _listed_names(index: Path) -> list[str]:
     try:
-        with open_input(index) as file:
-            names = yaml.safe_load(file.read())["rocprofiler-sdk"]["rocpd"]["files"]
-    except (yaml.YAMLError, RecursionError) as error:
-        cause = " ".join(str(error).split())
-        raise Error(f"{index}: not valid YAML ({cause}). Name the databases instead.") from None
+        names = parse_yaml(index, read_settings(index))["rocprofiler-sdk"]["rocpd"]["files"]
     except (KeyError, TypeError):
         names = None
     names = [names] if isinstance(names, str) else names
@@ -49,6 +65,8 @@ def _listed_names(index: Path) -> list[str]:
 
 
 def write_index(folder: Path, names: list[str]) -> None:
+    import yaml  # It takes as long to import as a small trace does to read.
+
     listing = {"rocpd_package_version": "1.0", "path": ".", "files": names}
     with atomic_output(folder / INDEX) as scratch:
         scratch.write_text(yaml.safe_dump({"rocprofiler-sdk": {"rocpd": listing}}, sort_keys=False))

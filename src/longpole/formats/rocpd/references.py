@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -28,7 +27,7 @@ class References:
     ) -> None:
         self._builder = builder
         self._strings = tables.columns("string", builder.text)
-        self._threads = {row["id"]: row for row in tables.rows("info_thread")}
+        self._threads = tables.by_id("info_thread")
         self._symbols = next(iter(processes.values())).symbols
         self._processes = {id: builder.add_process(process) for id, process in processes.items()}
         self.missing: dict[str, I64] = defaultdict(lambda: np.empty(0, np.int64))
@@ -59,13 +58,15 @@ class References:
                 process, self._tid(id), self._threads.get(id, {}).get("name")
             )
 
-        self.follow("info_thread", _ids(self._threads), ids)
+        self.follow("info_thread", np.fromiter(self._threads, np.int64), ids)
         return per_distinct(thread, process_ids, ids)
 
     def names(self, table: str, rows: Columns) -> I64:
         """The text that names each row of a table of spans."""
         if table == "kernel_dispatch":
-            self.follow("info_kernel_symbol", _ids(self._symbols), rows["kernel_id"])
+            self.follow(
+                "info_kernel_symbol", np.fromiter(self._symbols, np.int64), rows["kernel_id"]
+            )
             return per_distinct(self._kernel_name, rows["kernel_id"])
         if table == "memory_allocate":
             return per_distinct(self._allocation_name, rows["type"], rows["level"])
@@ -84,7 +85,3 @@ class References:
     def _allocation_name(self, type: int, level: int) -> int:
         text = self._builder.text_at
         return self._builder.text(domains.allocation_name(text(type), text(level)))
-
-
-def _ids(rows: Iterable[int | None]) -> I64:
-    return np.array([id for id in rows if id is not None], np.int64)

@@ -256,8 +256,8 @@ def _definition(column: Column) -> str:
 
 def _foreign_keys(table: str, columns: list[Column]) -> list[Column]:
     keys = [column for column in columns if column.references]
-    if table in _DECLARED_BEFORE:
-        names = [key.name for key in keys]
+    names = [key.name for key in keys]
+    if table in _DECLARED_BEFORE and set(_DECLARED_BEFORE[table]) <= set(names):
         early, late = (names.index(name) for name in _DECLARED_BEFORE[table])
         keys.insert(late, keys.pop(early))
     return keys

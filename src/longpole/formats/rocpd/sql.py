@@ -2,56 +2,59 @@
 
 from __future__ import annotations
 
+import itertools
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from longpole import progress
 from longpole.errors import Error
 from longpole.formats import sqlite
 from longpole.formats.rocpd import copying, views
-from longpole.formats.rocpd.tables import suffixes
-from longpole.formats.sniff import Sniff
 from longpole.formats.sqlite import literal, quoted
 from longpole.model.sheet import Sheet
 from longpole.notices import Notice
 
-_STEPS_BETWEEN_SIGNALS = 100_000
-
 
 def run(paths: Sequence[Path], query: str, script: str | None, warnings: list[Notice]) -> Sheet:
-    # A script may create views, which could not name anything in an attached file.
-    in_place = not script and len(paths) == 1 and len(suffixes(Sniff(paths[0]).tables)) == 1
-    with closing(sqlite.connect("")) as connection:
-        # Python only notices Ctrl-C while it runs code of its own.
-        connection.set_progress_handler(lambda: 0, _STEPS_BETWEEN_SIGNALS)
-        with closing(copying.recordings(connection, paths, warnings)) as found:
-            with _failing_as(
-                "cannot open the inputs as one database", "Check the free space in TMPDIR."
-            ):
-                (_view_one if in_place else _copy_all)(connection, found)
-            connection.set_authorizer(_authorise)
-            with _failing_as("the script failed", "Correct it."):
-                connection.executescript(script or "")
-            with _failing_as(
-                "the query failed", "SELECT * FROM pragma_table_list lists the views."
-            ):
-                cursor = connection.execute(query)
-                return Sheet.from_rows([column[0] for column in cursor.description or ()], cursor)
+    with (
+        progress.stage("Querying", len(paths)) as stage,
+        sqlite.own_database("") as connection,
+        closing(copying.recordings(connection, paths, warnings, stage)) as found,
+    ):
+        with _failing_as(
+            "cannot open the inputs as one database", "Check the free space in TMPDIR."
+        ):
+            first = next(found)
+            # A script may create views, which could not name anything in an attached file.
+            if script or len(paths) > 1 or not _view_in_place(connection, first):
+                _copy_all(connection, itertools.chain([first], found))
+        connection.set_authorizer(_authorise)
+        stage.total = None
+        with _failing_as("the script failed", "Correct it."):
+            connection.executescript(script or "")
+        with _failing_as("the query failed", "SELECT * FROM pragma_table_list lists the views."):
+            cursor = connection.execute(query)
+            return Sheet.from_rows([column[0] for column in cursor.description or ()], cursor)
 
 
-def _view_one(connection: sqlite3.Connection, found: Iterator[copying.Recording]) -> None:
-    recording = next(found)
+def _view_in_place(connection: sqlite3.Connection, recording: copying.Recording) -> bool:
+    """Only if the file holds nothing else, so that each of its own views is hidden by one of ours."""
     selects = {
         f"rocpd_{table}": recording.select(table, c) for table, c in recording.tables.items()
-    }
-    for name, select in (selects | views.data_views({recording.version})).items():
+    } | views.data_views({recording.version})
+    source = recording.source
+    stored = {f"rocpd_{table}{source.suffix}" for table in source.stored_tables()}
+    if source.database.names() - {*selects, *stored, "sqlite_sequence"}:
+        return False
+    for name, select in selects.items():
         connection.execute(views.create_view(name, select, temporary=True))
+    return True
 
 
 def _copy_all(connection: sqlite3.Connection, found: Iterator[copying.Recording]) -> None:
     """Into one table of each kind, because SQLite is slow to join views that are unions."""
-    connection.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
     versions, made = set(), dict[str, set[str]]()
     for recording in found:
         versions.add(recording.version)
@@ -94,6 +97,6 @@ def _failing_as(what: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, sqlite3.Warning, ValueError) as error:
-        if str(error) == "interrupted":
+        if sqlite.is_interruption(error):
             raise KeyboardInterrupt from None
         raise Error(f"{what}: {str(error).rstrip('.')}. {remedy}") from None

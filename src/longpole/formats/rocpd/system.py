@@ -43,16 +43,16 @@ def _record(cls: type[R], row: dict[str, Any]) -> R:
 
 def read_processes(tables: TableReader, source: str, facts: extensions.Facts) -> dict[int, Process]:
     """By row id, which is not always the pid."""
-    hosts = {row["id"]: _record(Host, row) for row in tables.rows("info_node")}
+    hosts = {id: _record(Host, row) for id, row in tables.by_id("info_node").items()}
     # Ids are unique in a recording, so its processes can share these tables.
     owned: dict[str, Any] = {
-        attribute: {row["id"]: _record(cls, row) for row in tables.rows(table)}
+        attribute: {id: _record(cls, row) for id, row in tables.by_id(table).items()}
         for table, attribute, cls in _OWNED
     }
     processes = {}
-    for row in tables.rows("info_process"):
+    for id, row in tables.by_id("info_process").items():
         environment = {k: str(v) for k, v in extensions.json_object(row["environment"]).items()}
-        processes[row["id"]] = Process(
+        processes[id] = Process(
             pid=row["pid"] or 0,
             source=source,
             format=facts.format,

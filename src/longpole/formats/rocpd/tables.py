@@ -60,6 +60,10 @@ class TableReader:
         texts = [name for name, type in types.items() if type == Type.TEXT] + ["guid"]
         return self.database.rows(self._name(table), numbers, texts, _defaults(table))
 
+    def by_id(self, table: str) -> dict[int, dict[str, Any]]:
+        """Nothing can refer to a row without an id."""
+        return {row["id"]: row for row in self.rows(table) if row["id"] is not None}
+
     def columns(
         self, table: str, intern: Callable[[str], int], names: Iterable[str] = ()
     ) -> Columns:
