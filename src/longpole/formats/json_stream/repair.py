@@ -31,6 +31,7 @@ _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _NO_NAME = re.compile(r'\x00|\}\s*,\s*\{\s*"')
 _KEY = re.compile(r'"\w+"\s*:')
+_MOST_ENDS_TRIED = 100
 
 
 class DamageError(Exception):
@@ -150,29 +151,34 @@ class Repairer:
         return value
 
     def _unescaped(self, closer: str) -> tuple[str, int]:
-        """A name that was pasted between quotes. It ends at the first one after which JSON goes on,
-        or, since the name may be JSON itself, at the first of those that leaves no brace open.
-        """
-        if closer == ":":
-            raise DamageError
-        for window in WINDOW, LONGEST_NAME + WINDOW:
+        """A name that was pasted between quotes, and its length with them."""
+        for window in (WINDOW, LONGEST_NAME + WINDOW) if closer != ":" else ():
             text = self._cursor.ahead(window)
             stop = _NO_NAME.search(text)
+            if end := _end_of_name(text, stop.start() if stop else len(text), closer):
+                if "{" not in (name := text[1:end]) and _KEY.search(name):
+                    break  # A comma is missing, and this would swallow the members after it.
+                return name, end + 1
             if stop or len(text) < window:
                 break
-        ends, open_braces, last = [], 0, 1
-        while (quote := text.find('"', last, stop.start() if stop else len(text))) >= 0:
-            open_braces += text.count("{", last, quote) - text.count("}", last, quote)
-            last = quote + 1
-            if last < len(text) and _AFTER_STRING[closer].match(text, last):
-                ends.append(quote)
-                if open_braces <= 0:
-                    del ends[:-1]
-                    break
-        name = text[1 : ends[0]] if ends else None
-        if name is None or ("{" not in name and _KEY.search(name)):
-            raise DamageError
-        return name, len(name) + 2
+        raise DamageError
 
     def _note(self, what: str, place: int) -> None:
         self._repairs.setdefault(what, [place, 0])[1] += 1
+
+
+def _end_of_name(text: str, stop: int, closer: str) -> int | None:
+    """The first quote after which JSON goes on.
+
+    The name may be JSON itself, so one that leaves no brace open is better, if it comes soon.
+    """
+    ends: list[int] = []
+    open_braces, last = 0, 1
+    while len(ends) < _MOST_ENDS_TRIED and (quote := text.find('"', last, stop)) >= 0:
+        open_braces += text.count("{", last, quote) - text.count("}", last, quote)
+        last = quote + 1
+        if last < len(text) and _AFTER_STRING[closer].match(text, last):
+            if open_braces <= 0:
+                return quote
+            ends.append(quote)
+    return ends[0] if ends else None
