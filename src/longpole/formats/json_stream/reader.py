@@ -165,7 +165,9 @@ class _Reader:
             records = listed.scanner.scan(cursor.ahead(_BATCH).encode())
             cursor.skip(len(records.text if records.text.isascii() else records.text.decode()))
             if not len(records):
-                records = listed.scanner.scan(",".join(self._repaired()).encode())
+                repaired = list(self._repaired())
+                records = listed.scanner.scan(",".join(repaired).encode())
+                assert len(records) == len(repaired)
             batches.parts.append(listed.digest(records))
             self.records += len(records)
         if self._lost_from is None:
