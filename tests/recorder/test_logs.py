@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import longpole
-from longpole.formats.logs import layout, salvage
+from longpole.formats.logs import control, layout, salvage
 from longpole.formats.logs.layout import Fact, Header, Record
 from longpole.formats.logs.loops import RETURNED, UNSEEN
 from longpole.progress import Stage
@@ -161,9 +161,9 @@ def test_damage_is_gone_around_with_its_place_and_loss_stated(whole, tmp_path, h
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        (lambda data: b"noise" + data[5:], "damaged from its first byte"),
-        (lambda data: bytes(4096) + data[4096:], "damaged from its first byte"),
-        (lambda data: data[:100], "damaged from its first byte"),
+        (lambda data: b"noise" + data[5:], "damaged in its header"),
+        (lambda data: bytes(4096) + data[4096:], "damaged in its header"),
+        (lambda data: data[:100], "damaged in its header"),
         (
             lambda data: data[:40] + b"\1" + data[41:43] + bytes([~data[43] & 255]) + data[44:],
             "at byte 128,",
@@ -180,6 +180,17 @@ def test_a_damaged_header_is_named(whole, tmp_path, change, said):
         True,
     )
     assert done.returncode == (2 if "Upgrade" in said else 0)
+
+
+def test_damage_to_the_launcher_s_files_is_named(whole, tmp_path):
+    logs = shutil.copytree(whole, tmp_path / "logs")
+    data = (logs / control.FILE).read_bytes()
+    (logs / control.FILE).write_bytes(data[: 4096 + 24] + bytes(48) + data[4096 + 72 : 4096 + 100])
+    header = control.STACKS_HEADER.pack(control.STACKS_MAGIC, 1, 0, 1000)
+    (logs / control.STACKS_FILE).write_bytes(header + bytes(100))
+    said = {warning.code: warning.message for warning in longpole.load(logs).warnings}
+    assert "at byte 4,120, which loses at least 3 values" in said["missing_metric"]
+    assert "at byte 24. The samples in the 100 bytes" in said["lost_samples"]
 
 
 def test_half_a_record_at_the_end_is_no_damage():

@@ -13,14 +13,15 @@ from longpole.formats.logs import qualnames
 from longpole.formats.logs.facts import RuntimeCalls
 from longpole.formats.logs.image import Image, Thread
 from longpole.formats.logs.layout import Record, decode
-from longpole.formats.logs.loops import RETURNED, UNSEEN, CallRows
+from longpole.formats.logs.loops import RETURNED, UNSEEN
 from longpole.formats.logs.symbols import Symbols
 from longpole.model import events
 from longpole.model.builder import Builder
-from longpole.model.columns import Ints
+from longpole.model.columns import I32, I64, Bool
 from longpole.model.events import Kind, Label
 
 _CALIBRATION = "_longpole_calibration"
+_NO_CALLS = RuntimeCalls.concat([])
 
 
 class Calls:
@@ -42,52 +43,51 @@ class Calls:
         process = self._builder.processes[image.process]
         process.throttled.update(filter(None, map(functions.get, throttled)))
         _number_namesakes(functions)
-        return [self._add_thread(thread, functions, throttled) for thread in threads]
+        # Ids are small, so a table by id is quicker than sorting.
+        most = max(int(log.calls.function.max(initial=0)) for log in image.logs)
+        is_called = np.zeros(most + 1, bool)
+        for log in image.logs:
+            is_called[log.calls.function] = True
+        label_of, is_runtime = np.zeros(most + 1, np.int32), np.zeros(most + 1, bool)
+        for id in np.flatnonzero(is_called).tolist():
+            known = functions.get(id, (Label(Kind.CALL, "", "unknown"), ""))
+            label_of[id] = -1 if known is None else self._builder.label(*known[0])
+            is_runtime[id] = known is not None and known[0].category in (events.MPI, events.OPENCL)
+        return [self._add_thread(thread, label_of, is_runtime, throttled) for thread in threads]
 
     def _add_thread(
-        self,
-        thread: Thread,
-        functions: dict[int, tuple[Label, str] | None],
-        throttled: dict[int, int],
+        self, thread: Thread, label_of: I32, is_runtime: Bool, throttled: dict[int, int]
     ) -> RuntimeCalls:
-        def label(function: int) -> int:
-            known = functions.get(function, (Label(Kind.CALL, "", "unknown"), ""))
-            return -1 if known is None else self._builder.label(*known[0])
-
-        def is_runtime(function: int) -> bool:
-            known = functions.get(function)
-            return known is not None and known[0].category in (events.MPI, events.OPENCL)
-
         calls = thread.log.calls
-        # Ids are small, so a table by id is quicker than sorting.
-        is_called = np.zeros(int(calls.function.max(initial=0)) + 1, bool)
-        is_called[calls.function] = True
-        label_of, of_runtime = np.zeros(len(is_called), np.int32), np.zeros(len(is_called), bool)
-        for id in np.flatnonzero(is_called).tolist():
-            label_of[id], of_runtime[id] = label(id), is_runtime(id)
-        labels, of_runtime = label_of[calls.function], of_runtime[calls.function]
-        keep = (labels >= 0) & (calls.flags & UNSEEN == 0) & ~of_runtime
+        if not len(calls):
+            return _NO_CALLS
         # A call that was open when its function was throttled has no exit, and counts until then.
-        cut = np.flatnonzero(calls.flags & RETURNED == 0)
-        cut = cut[np.isin(calls.function[cut], list(throttled))]
         is_open = calls.stop < 0
-        calls.end[cut], is_open[cut] = [throttled[id] for id in calls.function[cut].tolist()], False
-        thread.add_spans(
-            self._builder, calls.start[keep], calls.end[keep], is_open[keep], labels[keep]
-        )
-        return self._add_runtime_calls(
-            thread, calls.take(np.flatnonzero(of_runtime)), labels[of_runtime]
-        )
+        for row in np.flatnonzero(calls.flags & RETURNED == 0).tolist():
+            if (time := throttled.get(int(calls.function[row]))) is not None:
+                calls.end[row], is_open[row] = time, False
+        labels, of_runtime = label_of[calls.function], is_runtime[calls.function]
+        seen = (labels >= 0) & (calls.flags & UNSEEN == 0)
 
-    def _add_runtime_calls(self, thread: Thread, calls: CallRows, labels: Ints) -> RuntimeCalls:
-        correlation = self._correlations + 1 + np.arange(len(calls))
-        self._correlations += len(calls)
-        span, seen = np.full(len(calls), -1), calls.flags & UNSEEN == 0
-        start, end, is_open = calls.start[seen], calls.end[seen], calls.stop[seen] < 0
-        span[seen] = thread.add_spans(
-            self._builder, start, end, is_open, labels[seen], correlation[seen]
-        )
-        return RuntimeCalls(**calls.columns(), span=span, correlation=correlation)
+        def add(rows: Bool | I64, correlation: I64 | int) -> I64:
+            start, end = calls.start[rows], calls.end[rows]
+            flags = thread.close(start, end, is_open[rows])
+            return self._builder.add_spans(
+                start=start,
+                end=end,
+                track=thread.track,
+                label=labels[rows],
+                flags=flags,
+                correlation=correlation,
+            )
+
+        add(seen & ~of_runtime, 0)
+        if not len(rows := np.flatnonzero(of_runtime)):
+            return _NO_CALLS
+        span, correlation = np.full(len(rows), -1), self._correlations + 1 + np.arange(len(rows))
+        self._correlations += len(rows)
+        span[seen[rows]] = add(rows[seen[rows]], correlation[seen[rows]])
+        return RuntimeCalls(**calls.take(rows).columns(), span=span, correlation=correlation)
 
     def _describe(self, text: bytes, lacks_qualnames: bool) -> tuple[Label, str] | None:
         """A function's label and module, or None if it is not to be shown."""

@@ -176,14 +176,14 @@ class Control(NamedTuple):
     samples: bytes = b""
 
 
-def parse(data: bytes) -> Control:
+def parse(data: bytes) -> Control | None:
+    """None if it is cut off within the page."""
     if len(data) < PAGE.size:
-        return Control()
+        return None
     fields, field_of = PAGE.unpack_from(data), {v: k for k, v in _FILTER_LETTERS.items()}
     filters = fields[-1].decode(errors="replace").split("\0")
-    whole = len(data) - (len(data) - PAGE.size) % SAMPLE.size
     return Control(
         fields[4],
         [(field_of[f[0]], f[1:]) for f in filters if f[:1] in field_of],
-        data[PAGE.size : whole],
+        data[PAGE.size :],
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from longpole.formats.logs.layout import Log, Record, decode
 from longpole.model.builder import Builder
-from longpole.model.columns import I64, Bool, Ints
+from longpole.model.columns import I64, U8, Bool, Ints
 from longpole.model.events import UNFINISHED, Args
 
 
@@ -23,28 +23,12 @@ class Thread:
     last: int = 0
     """The extent of its spans so far."""
 
-    def add_spans(
-        self,
-        builder: Builder,
-        start: I64,
-        end: I64,
-        is_open: Bool,
-        label: Ints,
-        correlation: I64 | int = 0,
-    ) -> I64:
-        """It takes over `end`, which means nothing where a span is open."""
+    def close(self, start: I64, end: I64, is_open: Bool) -> U8:
+        """Fill in the ends of those of its spans that are open, and return the flags of all."""
         end[is_open] = self.cut_at
         np.maximum(start, end, out=end)
         self.include(start, end)
-        flags = is_open * np.uint8(UNFINISHED)
-        return builder.add_spans(
-            start=start,
-            end=end,
-            track=self.track,
-            label=label,
-            flags=flags,
-            correlation=correlation,
-        )
+        return is_open * np.uint8(UNFINISHED)
 
     def include(self, start: I64, end: I64) -> None:
         self.first, self.last = int(start.min(initial=self.first)), int(end.max(initial=self.last))

@@ -29,6 +29,9 @@ class CallRows(Table):
     """Whether it was made while the gate was shut, and whether its own exit ended it."""
 
 
+_NO_CALLS = CallRows.concat([])
+
+
 class Splitter:
     """Takes an unbroken run of slots piece by piece, and keeps the calls apart from the rest."""
 
@@ -37,7 +40,7 @@ class Splitter:
         self._splitting = np.array([0, 0, -1], np.int64)
         self._still_open = np.zeros(0, np.int32)
         self._others = np.empty((0, 2), np.uint64)
-        self._calls = CallRows(**{n: c.copy() for n, c in CallRows.concat([]).columns().items()})
+        self._calls = CallRows(*(column.copy() for column in _NO_CALLS.columns().values()))
 
     def take(self, slots: Slots) -> tuple[int, bool]:
         """Return how many slots it took, and whether it stopped at a flaw."""

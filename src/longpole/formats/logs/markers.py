@@ -43,9 +43,9 @@ class _Edges(Table):
 
 def add(image: Image, threads: list[Thread], builder: Builder) -> None:
     for thread in threads:
-        marks = thread.log.rows(Record.MARK)
-        labels = _labels(builder, thread.log, marks)
-        builder.add_instants(time=thread.log.time[marks], track=thread.track, label=labels)
+        if len(marks := thread.log.rows(Record.MARK)):
+            labels = _labels(builder, thread.log, marks)
+            builder.add_instants(time=thread.log.time[marks], track=thread.track, label=labels)
         _add_roctx_calls(image, thread, builder)
     ends = _edges(builder, threads, [Record.BEGIN, Record.BEGIN_UNSEEN], Record.END)
     _add_ranges(
@@ -64,7 +64,8 @@ def _edges(
 ) -> _Edges:
     parts = []
     for index, log in enumerate(thread.log for thread in threads):
-        rows = log.rows(*opening, closing)
+        if not len(rows := log.rows(*opening, closing)):
+            continue
         type, label = log.type[rows], np.full(len(rows), -1)
         label[type == Record.BEGIN] = _labels(builder, log, rows[type == Record.BEGIN])
         key = np.where(

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import struct
 from collections import defaultdict
+from pathlib import Path
 
 from longpole.formats.logs import control
 from longpole.formats.logs.image import Image
 from longpole.formats.logs.layout import decode
 from longpole.model.builder import Builder
 from longpole.model.system import Series
+from longpole.model.units import count
 
 _CATEGORY = "cpu_frequency"  # rocprof-sys files all but a GPU's under this.
 _USAGE = struct.Struct("<4q")
@@ -26,10 +28,15 @@ class Metrics:
     def __init__(self, samples: bytes) -> None:
         self._by_pid: dict[int, list[Sample]] = defaultdict(list)
         self.missing: set[control.Metric] = set()
-        for time, pid, index, cpu, value in control.SAMPLE.iter_unpack(samples):
-            if 0 <= index < len(control.METRICS) and math.isnan(value):
+        whole, rest = divmod(len(samples), control.SAMPLE.size)
+        self._damaged = [whole] * bool(rest)
+        rows = control.SAMPLE.iter_unpack(samples[: len(samples) - rest])
+        for row, (time, pid, index, cpu, value) in enumerate(rows):
+            if pid <= 0 or not 0 <= index < len(control.METRICS) or math.isinf(value):
+                self._damaged.append(row)
+            elif math.isnan(value):
                 self.missing.add(control.METRICS[index])
-            elif 0 <= index < len(control.METRICS):
+            else:
                 self._by_pid[pid].append((time, control.METRICS[index], cpu, value))
         self._is_on = bool(samples)
 
@@ -38,7 +45,14 @@ class Metrics:
             (sample[0] for sample in self._by_pid.get(pid, []) if sample[0] < before), default=0
         )
 
-    def warn(self, builder: Builder) -> None:
+    def warn(self, builder: Builder, file: Path) -> None:
+        if self._damaged:
+            place = control.PAGE.size + min(self._damaged) * control.SAMPLE.size
+            builder.warn(
+                "missing_metric",
+                f"{file} is damaged or cut off at byte {place:,}, which loses at least "
+                f"{count(len(self._damaged), 'value')} of the metrics.",
+            )
         for metric in sorted(self.missing):
             builder.warn(
                 "missing_metric",

@@ -83,14 +83,14 @@ class _Folder:
 
     def _read_file(self, path: Path, file: IO[bytes], stage: progress.Stage) -> None:
         head = file.read(layout.HEADER.size)
-        if head.startswith(control.MAGIC):
-            self.control = control.parse(head + file.read())
+        if head.startswith(control.MAGIC) and (parsed := control.parse(head + file.read())):
+            self.control = parsed
         elif head.startswith(control.STACKS_MAGIC):
             self.stacks = head + file.read()
         elif header := salvage.read_header(path, head):
             self.logs += salvage.read_runs(path.name, header, file, stage)
         elif head[:8].strip(b"\0") or file.read(salvage.PIECE_BYTES).strip(b"\0"):
-            message = f"{path} is damaged from its first byte, and all that it held is lost."
+            message = f"{path} is damaged in its header, and all that it held is lost."
             self.builder.warn("dropped_events", message)
         else:
             self.blank.append(path)
@@ -105,7 +105,7 @@ class _Folder:
             self._read_process([Image(logs) for logs in images.values()], ends)
         stacks.add(self.stacks, str(self.folder), dict(self.watched), self.builder)
         self._warn_of_missing_logs()
-        self.metrics.warn(self.builder)
+        self.metrics.warn(self.builder, self.folder / control.FILE)
 
     def _read_process(self, images: list[Image], ends: dict[int, int]) -> None:
         process = _describe(images[-1], str(self.folder))
@@ -168,7 +168,7 @@ class _Folder:
         helpers: set[int] = set()
         for thread, calls in zip(threads, runtime, strict=True):
             waits.drop_inner(thread.log, calls.first, calls.stop, helpers)
-            self.waits.add(image, thread)
+        self.waits.add(image, threads)
         noted = facts.collect(threads, runtime)
         mpi.add(image, noted, self.builder)
         opencl.add(image, noted, self.builder)

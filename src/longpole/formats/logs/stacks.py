@@ -57,7 +57,17 @@ class _Samples:
 
     def read(self, data: bytes) -> None:
         _, _, is_user_only, period = control.STACKS_HEADER.unpack_from(data)
-        for time, type, misc, body in sorted(_records(data), key=lambda record: record[0]):
+        records = list(_records(data))
+        whole = control.STACKS_HEADER.size + sum(
+            _RECORD.size + len(record[3]) for record in records
+        )
+        if whole < len(data):
+            self.builder.warn(
+                "lost_samples",
+                f"{self.source}/{control.STACKS_FILE} is damaged or cut off at byte {whole:,}. "
+                f"The samples in the {count(len(data) - whole, 'byte')} from there on are lost.",
+            )
+        for time, type, misc, body in sorted(records, key=lambda record: record[0]):
             pid, other = struct.unpack_from("<II", body)
             if type == _SAMPLE:
                 self._add_sample(pid, other, time, misc & 7 == _IN_KERNEL, body[24:])

@@ -44,13 +44,14 @@ class Waits:
             )
             self._awaited |= {self._cause(*pair) for pair in set(woken)}
 
-    def add(self, image: Image, thread: Thread) -> None:
-        self._add_waits(thread)
+    def add(self, image: Image, threads: list[Thread]) -> None:
+        """All threads in one batch, since a server may have had tens of thousands."""
+        self._add_waits(threads)
 
         def add(
             record: Record, name: str, text: Callable[[int], str | None], number: str | None = None
         ) -> None:
-            self._add_instants(image, thread, record, name, text, number)
+            self._add_instants(image, threads, record, name, text, number)
 
         add(Record.SIGNAL, events.SIGNAL, layout.object_text)
         add(Record.RECEIVE, events.RECEIVE, layout.object_text, "back")
@@ -87,29 +88,28 @@ class Waits:
             else self._name(woken_by, False)
         )
 
-    def _add_waits(self, thread: Thread) -> None:
+    def _add_waits(self, threads: list[Thread]) -> None:
         def label(wait: int) -> int:
             name = layout.WAIT_NAMES[wait] if wait < len(layout.WAIT_NAMES) else "wait"
             return builder.label(Kind.CALL, events.WAIT, name)
 
-        log, builder = thread.log, self._builder
-        begins, ends = _pairs(log)
-        if not len(begins):
-            return
-        end, is_open = pick(log.time, ends), ends < 0
-        # A signal handler may jump out of a wait. The thread's next record shows that it is over.
-        end[is_open] = _times_after(log, begins[is_open])
-        is_open &= end >= thread.cut_at
-        labels = per_distinct(label, log.payload[begins])
-        spans = thread.add_spans(builder, log.time[begins], end, is_open, labels)
-        waits, woken_by = log.payload[begins[ends >= 0]], log.payload[ends[ends >= 0]]
-        objects = per_distinct(lambda *pair: builder.text(self._cause(*pair)), waits, woken_by)
-        builder.add_details(arguments(builder, spans[ends >= 0], 0, "object", objects))
+        builder = self._builder
+        start, end, flags, track, wait, cause = map(
+            np.concatenate, zip(*map(_waits_of, threads), strict=True)
+        )
+        spans = builder.add_spans(
+            start=start, end=end, flags=flags, track=track, label=per_distinct(label, wait)
+        )
+        woken = cause >= 0
+        objects = per_distinct(
+            lambda *pair: builder.text(self._cause(*pair)), wait[woken], cause[woken]
+        )
+        builder.add_details(arguments(builder, spans[woken], 0, "object", objects))
 
     def _add_instants(
         self,
         image: Image,
-        thread: Thread,
+        threads: list[Thread],
         record: Record,
         name: str,
         text: Callable[[int], str | None],
@@ -118,22 +118,43 @@ class Waits:
         def text_index(payload: int) -> int:
             return -1 if (found := text(payload)) is None else builder.text(found)
 
-        log, builder = thread.log, self._builder
-        rows = log.rows(record)
-        rows = rows[(log.time[rows] >= image.watched[0]) & (log.time[rows] <= image.watched[1])]
-        if not len(rows):
-            return
-        objects = per_distinct(text_index, log.payload[rows])
-        rows, objects = rows[objects >= 0], objects[objects >= 0]
+        builder, parts = self._builder, []
         makes_room = record is Record.READ and name == events.SIGNAL
-        time = _times_of_taking(log, rows) if makes_room else log.time[rows]
-        instants = add_sync(builder, thread.track, time, name, objects)
+        for thread in threads:
+            log = thread.log
+            if len(rows := log.rows(record)):
+                rows = rows[
+                    (log.time[rows] >= image.watched[0]) & (log.time[rows] <= image.watched[1])
+                ]
+                time = _times_of_taking(log, rows) if makes_room else log.time[rows]
+                numbers = log.numbers(rows) if number else np.zeros_like(rows)
+                parts.append(
+                    np.array([time, np.full(len(rows), thread.track), log.payload[rows], numbers])
+                )
+        if not parts:
+            return
+        time, track, payload, numbers = np.concatenate(parts, axis=1)
+        objects = per_distinct(text_index, payload)
+        kept = objects >= 0
+        instants = add_sync(builder, track[kept], time[kept], name, objects[kept])
         if number:
-            values = per_distinct(lambda value: builder.text(str(value)), log.numbers(rows))
+            values = per_distinct(lambda value: builder.text(str(value)), numbers[kept])
             builder.add_instant_args(arguments(builder, instants, 1, number, values))
 
 
-def add_sync(builder: Builder, track: int, time: I64, name: str, objects: I64) -> I64:
+def _waits_of(thread: Thread) -> tuple[Ints, ...]:
+    """Start, end, flags, track, the kind of wait, and what ended it or -1."""
+    log = thread.log
+    begins, ends = _pairs(log)
+    start, end, is_open = log.time[begins], pick(log.time, ends), ends < 0
+    # A signal handler may jump out of a wait. The thread's next record shows that it is over.
+    end[is_open] = _times_after(log, begins[is_open])
+    flags = thread.close(start, end, is_open & (end >= thread.cut_at))
+    track = np.full(len(start), thread.track)
+    return start, end, flags, track, log.payload[begins], pick(log.payload, ends)
+
+
+def add_sync(builder: Builder, track: Ints | int, time: I64, name: str, objects: I64) -> I64:
     instants = builder.add_instants(
         time=time, track=track, label=builder.label(Kind.CALL, events.SYNC, name)
     )
@@ -146,6 +167,9 @@ def drop_inner(log: Log, firsts: Ints, stops: Ints, helpers: set[int]) -> None:
 
     The threads that it starts there are its helpers, whose waits go too. `helpers` collects them.
     """
+    has_openmp = (log.payload[log.rows(Record.WAIT)] >= _FIRST_OPENMP_WAIT).any()
+    if not (has_openmp or len(firsts) or helpers):
+        return
     begins, ends = _pairs(log)
     is_openmp = log.payload[begins] >= _FIRST_OPENMP_WAIT
     first, last = np.append(firsts - 1, begins[is_openmp]), np.append(stops, ends[is_openmp])
@@ -170,6 +194,8 @@ def drop_inner(log: Log, firsts: Ints, stops: Ints, helpers: set[int]) -> None:
 def _pairs(log: Log) -> tuple[I64, I64]:
     """The records that begin and end each wait. A call that turned out not to block is none."""
     rows = log.rows(Record.WAIT, Record.WOKEN)
+    if not len(rows):
+        return rows, rows
     is_begin = log.type[rows] == Record.WAIT
     ends = pick(rows, loops.pair_calls(is_begin, np.zeros(len(rows), np.int64))[is_begin])
     blocked = pick(log.payload, ends) != layout.DID_NOT_BLOCK
