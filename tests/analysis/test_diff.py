@@ -59,7 +59,7 @@ def test_a_change_off_the_path_is_listed_but_is_not_the_cause(tmp_path):
 
 def test_the_noise_is_welchs_interval(tmp_path):
     result = compare(
-        tmp_path, [{"x": t} for t in (98, 100, 102)], [{"x": t} for t in (99, 101, 103)]
+        tmp_path, [{"x": t} for t in (100, 98, 100, 102)], [{"x": t} for t in (100, 99, 101, 103)]
     )
     # Both variances are 4, so there are 4 degrees of freedom, and the tables give t = 2.776.
     assert result.noise_ns == pytest.approx(2.776 * (8 / 3) ** 0.5 * MS, rel=0.02)
@@ -77,9 +77,41 @@ def test_equal_runs_with_jitter_are_rarely_called_different(tmp_path):
 
 
 def test_a_warm_up_step_is_left_out_and_that_is_said(tmp_path):
-    result = compare(tmp_path, [STEP | {"forward": 900}] + [STEP] * 4, [STEP] * 5)
+    result = compare(tmp_path, [STEP | {"forward": 900}] * 2 + [STEP] * 4, [STEP] * 6)
     assert (result.change_ns, result.a_steps, result.b_steps) == (0, 4, 5)
     assert codes(result) == {"warm_up"}
+    assert result.verdict.endswith("are not counted, and changed by -1.70 s.")
+
+
+def test_a_step_lasts_until_its_kernels_end_though_the_host_runs_ahead(tmp_path):
+    def run(length):
+        trace = Kineto()
+        for step in range(5):
+            trace.marker(f"ProfilerStep#{step}", 100 * step, 100 * step + 100)
+            trace.launch("gemm", 100 * step + 5, 10 + step * length, 10 + (step + 1) * length)
+        trace.call("DeviceSynchronize", 501, 13 + 5 * length)
+        return trace.load(tmp_path)
+
+    result = longpole.diff(run(1000), run(3000))
+    assert (result.a_ns, result.b_ns, result.rows[0].name) == (1 * MS, 3 * MS, "gemm")
+
+
+def test_requests_are_compared_by_their_own_lengths(tmp_path):
+    def run(length):
+        trace = Kineto()
+        for request in range(12):
+            for add, name in (trace.marker, "request"), (trace.op, "model"):
+                add(name, 3000 * request, 3000 * request + length, tid=100 + request % 3)
+        return trace.load(tmp_path)
+
+    result = longpole.diff(run(1000), run(4000), marker="request")
+    assert (result.basis, result.b_steps, result.a_ns, result.b_ns) == ("range", 12, 1 * MS, 4 * MS)
+    assert (result.rows[0].name, result.rows[0].change_ns) == ("model", 3 * MS)
+
+
+def test_a_step_that_a_window_cuts_does_not_count(tmp_path):
+    result = compare(tmp_path, [{"x": 100}] * 9, [{"x": 110}] * 9, end="340ms")
+    assert (result.a_ns, result.b_ns, result.noise_ns) == (100 * MS, 110 * MS, 0)
 
 
 def test_the_gate_and_the_files(tmp_path):

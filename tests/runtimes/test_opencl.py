@@ -90,9 +90,11 @@ def test_the_path_follows_what_commands_and_calls_wait_for(tmp_path, env, body):
         "missing_device_records",
     }
     gain = longpole.whatif(trace, {"second": 2})
-    assert gain.measured_ns - gain.predicted_ns == pytest.approx(
-        (second.end - second.start) / 2, rel=0.02
-    )
+    # On a busy machine the short kernel may get its turn late, and then it bounds the gain.
+    room = [second.end - aside.end for aside in spans_of(trace, "aside")]
+    half = (second.end - second.start) / 2
+    expected = max(0, min([half, *room]))
+    assert gain.measured_ns - gain.predicted_ns == pytest.approx(expected, abs=0.02 * half)
 
 
 def test_what_lands_in_rocpd_and_that_profiling_stays_hidden(tmp_path, env):

@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import longpole
-from support.commands import LONGPOLE, cli, refusal, tool
+from support.commands import LONGPOLE, cli, compiled, record_command, refusal, tool
 from support.traces import MS, Kineto
 
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\"> {{ 7*7 }}"
@@ -145,7 +145,22 @@ def test_tables_sort_and_the_flame_graph_switches(visit, report):
     kernels = page.locator("#frames .kernel")
     expect(kernels).to_have_count(0)
     page.get_by_label("All time").check()
-    expect(kernels).to_have_count(5)
+    expect(kernels).to_have_attribute("aria-label", re.compile(r"gemm\s50\.0 ms"))
+
+
+def test_sampled_stacks_and_a_thread_without_calls_are_shown(visit, tmp_path):
+    source = """
+        #include <pthread.h>
+        #include <time.h>
+        void *spin(void *_) { while (clock() < CLOCKS_PER_SEC / 4) for (volatile int i = 0; i < 99999; i++); return 0; }
+        int main(void) { pthread_t thread; pthread_create(&thread, 0, spin, 0); pthread_join(thread, 0); }
+    """
+    trace = record_command(tmp_path, compiled(tmp_path, source), flags=["--sample", "997"]).trace
+    longpole.report(trace, tmp_path / "r.html")
+    page = visit((tmp_path / "r.html").as_uri())
+    page.get_by_label("Sampled stacks").check()
+    expect(page.locator("#frames").get_by_text("spin").first).to_be_visible()
+    assert len(json.loads(page.locator("#data").text_content())["tracks"]) == 2
 
 
 def test_the_what_if_control_shows_the_new_time_and_path(visit, served):

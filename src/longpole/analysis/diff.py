@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from longpole.analysis import route as routes
 from longpole.analysis import steps
 from longpole.analysis.breakdown import outliers
 from longpole.analysis.caveats import caveats
 from longpole.analysis.dependencies import dependencies
 from longpole.analysis.health import UNDERMINING, health
+from longpole.analysis.laps import Laps, Ranges
 from longpole.analysis.names import shortened
-from longpole.analysis.path_rows import Grouping, path_rows
+from longpole.analysis.path import Question
+from longpole.analysis.path_rows import Grouping
+from longpole.analysis.path_totals import own_times
+from longpole.analysis.sums import counted
 from longpole.analysis.timeline import is_waiting, path_labels
 from longpole.display import Displayed
-from longpole.model.columns import F64, I64, expand_ranges, sum_by
-from longpole.model.events import Kind
+from longpole.errors import Error
+from longpole.model import window
+from longpole.model.columns import F64, NULL, pick, sum_by
+from longpole.model.events import Kind, Label
 from longpole.model.trace import Trace
 from longpole.model.units import duration, share, signed_duration
 from longpole.notices import Notice
@@ -28,7 +33,7 @@ from longpole.notices import Notice
 Key = tuple[str, str]
 _GROUPINGS: tuple[Grouping, ...] = "kind", "name", "operator", "marker"
 _MOST_CELLS = 20_000_000
-_EXPLAINS, _STANDS_OUT = 0.8, 0.4
+_EXPLAINS, _STANDS_OUT, _WORTH_SAYING = 0.8, 0.4, 0.05
 _INCIDENTAL = re.compile(r" at 0x[0-9a-f]+|(?<=\.py)\(\d+\)(?=: )")
 """An object's address, and the line number in PyTorch's name for a Python function."""
 _VENDOR = re.compile(r"^(?:hip|cuda)(?=[A-Z])")
@@ -60,7 +65,7 @@ class Change:
 @dataclass(frozen=True)
 class Diff(Displayed):
     basis: str
-    """`step` if every time is a mean for one step, or `run`."""
+    """`step` or `range` if every time is a mean for one of those, or else `run`."""
     a_ns: int
     b_ns: int
     change_ns: int
@@ -79,64 +84,87 @@ class Diff(Displayed):
     warnings: list[Notice]
 
 
-def diff(a: Trace, b: Trace, *, marker: str | None = None, per_step: bool = True) -> Diff:
-    """How B differs from A. Where both have two steps or more, it is for one step."""
-    found = [_step_edges(trace, marker) if per_step else None for trace in (a, b)]
-    by_step = all(edges is not None for edges in found)
-    first, second = (
-        _Side(
-            trace,
-            edges if by_step else None,
-            across_vendors=_vendors(a) ^ _vendors(b) == {"hip", "cuda"},
-        )
-        for trace, edges in zip((a, b), found, strict=True)
+def diff(
+    a: Trace,
+    b: Trace,
+    *,
+    marker: str | None = None,
+    per_step: bool = True,
+    start: window.Bound = None,
+    end: window.Bound = None,
+    start_marker: str | None = None,
+    end_marker: str | None = None,
+) -> Diff:
+    """How B differs from A: for one step or range if both have them, or else for the run."""
+    asked, across_vendors = (
+        Question(start, end, start_marker, end_marker),
+        _vendors(a) ^ _vendors(b) == {"hip", "cuda"},
     )
+    runs = [_Run(trace, asked, marker) for trace in (a, b)]
+    basis, notes = _basis(runs, marker) if per_step else ("run", [])
+    first, second = (_Side(run, basis, across_vendors) for run in runs)
     before, after = round(first.lengths.mean()), round(second.lengths.mean())
-    noise = _noise(first.lengths, second.lengths)
+    noise, each = _noise(first.lengths, second.lengths), f" per {basis}" * (basis != "run")
     kinds, rows, operators, markers = (
         _changes(first, second, first.on_path[by], second.on_path[by], has_noise=by == "name")
         for by in _GROUPINGS
     )
+    sides = ("A", first), ("B", second)
     warnings = [
-        Notice(w.code, f"{name}: {w.message}")
-        for name, side in (("A", first), ("B", second))
-        for w in side.warnings
+        Notice(w.code, f"{name}: {w.message}") for name, side in sides for w in side.warnings
     ]
-    if any(edges is not None for edges in found) and not by_step:
-        warnings.append(
-            Notice("whole_runs", "Only one of the two has steps, so whole runs are compared.")
-        )
-    verdict = _amount(before, after, noise, by_step)
+    verdict = _amount(before, after, noise, each)
     if doubt := next((UNDERMINING[w.code] for w in warnings if w.code in UNDERMINING), None):
         verdict += f" What caused that cannot be said: {doubt}."
     elif abs(after - before) > (noise or 0):
-        verdict += _cause(after - before, kinds, rows, [markers, operators], " per step" * by_step)
+        verdict += _cause(after - before, kinds, rows, [markers, operators], each)
     return Diff(
-        "step" if by_step else "run",
+        basis,
         before,
         after,
         after - before,
         100 * (after - before) / max(before, 1),
         noise,
-        len(first.lengths) * by_step,
-        len(second.lengths) * by_step,
-        verdict,
+        len(first.lengths) * (basis != "run"),
+        len(second.lengths) * (basis != "run"),
+        verdict
+        + (_outside(first, second, runs[0].last - runs[0].first) if basis == "step" else ""),
         kinds,
         rows,
         operators,
         markers,
         _changes(first, second, first.totals, second.totals, has_noise=False),
-        warnings,
+        warnings + notes,
     )
 
 
-def _step_edges(trace: Trace, marker: str | None) -> I64 | None:
-    """A step lasts until the next one starts. They are one thread's, as ranks take theirs together."""
-    ranges = steps.find_steps(trace, marker).spans
-    ranges = ranges[trace.spans.track[ranges] == trace.spans.track[ranges[:1]].sum()]
-    if len(ranges) < 2:
-        return None
-    return np.append(trace.spans.start[ranges], trace.spans.end[ranges[-1]])
+class _Run:
+    def __init__(self, trace: Trace, asked: Question, marker: str | None) -> None:
+        self.trace, self.found = trace, dependencies(trace)
+        run_end = int(self.found.graph.time[self.found.graph.end])
+        self.first, self.last, self.clamped = asked.window(trace, run_end)
+        self.ranges = Ranges.of(trace, marker, self.first, self.last)
+
+
+def _basis(runs: list[_Run], marker: str | None) -> tuple[str, list[Notice]]:
+    has_steps = [len(run.ranges.step_ends()) > 1 for run in runs]
+    if marker is not None and not all(has_steps + [run.ranges.is_loop for run in runs]):
+        if not all(len(run.ranges.end) for run in runs):
+            raise Error(f"one of the two has no whole range named {marker!r}. Widen the window.")
+        return "range", []
+    if all(has_steps):
+        return "step", []
+    lone = Notice("whole_runs", "Only one of the two has steps, so whole runs are compared.")
+    return "run", [lone] * any(has_steps)
+
+
+def _outside(first: _Side, second: _Side, run_ns: int) -> str:
+    change = second.besides_steps - first.besides_steps
+    if abs(change) <= _WORTH_SAYING * run_ns:
+        return ""
+    return (
+        f" Start-up, warm-up and ending are not counted, and changed by {signed_duration(change)}."
+    )
 
 
 def _common_name(kind: str, name: str, across_vendors: bool) -> str:
@@ -152,62 +180,49 @@ def _vendors(trace: Trace) -> set[str]:
 
 
 class _Side:
-    def __init__(self, trace: Trace, edges: I64 | None, across_vendors: bool) -> None:
-        found = dependencies(trace)
-        route = routes.measured(found)
-        self.warnings = health(trace) + found.warnings + caveats(trace, route)
-        edges = (
-            np.array([trace.start_ns, found.graph.time[found.graph.end]])
-            if edges is None
-            else edges
+    def __init__(self, run: _Run, basis: str, across_vendors: bool) -> None:
+        trace, self.warnings = run.trace, health(run.trace) + run.found.warnings + run.clamped
+        self._laps = laps = self._choose_laps(run, basis)
+        self.warnings += caveats(trace, laps.route)
+        self.lengths, self._across_vendors = (laps.end - laps.start).astype(float), across_vendors
+        uncounted = (len(run.ranges.step_ends()) - len(self.lengths)) * np.median(self.lengths)
+        self.besides_steps = round(run.last - run.first - self.lengths.sum() - uncounted)
+        self._keys = [self._key(str(x.kind), x.name) for x in path_labels(trace)]
+        self.known = set(self._keys)
+        self.on_path = {by: self._means(own_times(trace, laps.route, by)) for by in _GROUPINGS}
+        spans, (start, last) = trace.spans, steps.unions(laps.start, laps.end)
+        inside = spans.start < pick(
+            laps.end[last], np.searchsorted(start, spans.start, "right") - 1, NULL
         )
+        own = sum_by(spans.label[inside], spans.self_ns[inside], len(trace.labels))
+        self.totals = self._means(counted(trace.labels, own * ~trace.labels_where(is_waiting)))
+
+    def _choose_laps(self, run: _Run, basis: str) -> Laps:
+        if basis == "range":
+            return Laps.each(run.found, run.ranges)
+        edges = run.ranges.step_ends() if basis == "step" else np.array([run.first, run.last])
         if outliers(np.diff(edges).tolist())[0]:
             edges = edges[1:]
             self.warnings.append(
-                Notice("warm_up", "The first step is unlike the rest, and is left out.")
+                Notice("warm_up", "The second step is unlike the rest, and is left out too.")
             )
-        self.lengths = np.diff(edges).astype(float)
-        self._route, self._edges = route.clipped(edges[0], edges[-1]), edges
-        self._across_vendors = across_vendors
-        self._keys = [self._key(str(x.kind), x.name) for x in path_labels(trace)]
-        self.known = set(self._keys)
-        self.on_path = {
-            by: self._means((r.kind, r.name, r.path_ns) for r in path_rows(trace, self._route, by))
-            for by in _GROUPINGS
-        }
-        spans = trace.spans
-        inside = (spans.start >= edges[0]) & (spans.start <= edges[-1])
-        own = sum_by(spans.label[inside], spans.self_ns[inside], len(trace.labels))
-        own = (own * ~trace.labels_where(is_waiting)).tolist()
-        self.totals = self._means(
-            (str(x.kind), x.name, time) for x, time in zip(trace.labels, own, strict=True)
-        )
+        return Laps.between(run.found, edges)
 
     def _key(self, kind: str, name: str) -> Key:
         return kind, _common_name(kind, name, self._across_vendors)
 
-    def _means(self, rows: Iterable[tuple[str, str, int]]) -> dict[Key, int]:
+    def _means(self, times: Counter[Label]) -> dict[Key, int]:
         totals: Counter[Key] = Counter()
-        for kind, name, time in rows:
-            totals[self._key(kind, name)] += time
-        return {key: round(total / len(self.lengths)) for key, total in totals.items() if total}
+        for label, time in times.items():
+            totals[self._key(str(label.kind), label.name)] += time
+        return {key: round(total / len(self.lengths)) for key, total in totals.items()}
 
     def by_step(self, keys: list[Key]) -> F64:
         """The time of each key on the path in each step."""
-        route, edges, place = (
-            self._route,
-            self._edges,
-            {key: index for index, key in enumerate(keys)},
-        )
-        part, step = expand_ranges(
-            np.searchsorted(edges, route.start, "right") - 1, np.searchsorted(edges, route.end)
-        )
-        row = np.array([place.get(key, -1) for key in self._keys])[route.label[part]]
-        time = np.minimum(route.end[part], edges[step + 1]) - np.maximum(
-            route.start[part], edges[step]
-        )
+        route, place = self._laps.route, {key: index for index, key in enumerate(keys)}
+        row = np.array([place.get(key, -1) for key in self._keys])[route.label]
         table = np.zeros((len(keys) + 1, len(self.lengths)))
-        np.add.at(table, (row, step), time)
+        np.add.at(table, (row, self._laps.lap), route.duration)
         return table[:-1]
 
 
@@ -252,8 +267,8 @@ def _noise(a: F64, b: F64) -> int | None:
     return round(t * float(np.sqrt(sum(parts))))
 
 
-def _amount(before: int, after: int, noise: int | None, by_step: bool) -> str:
-    change, each = after - before, " per step" * by_step
+def _amount(before: int, after: int, noise: int | None, each: str) -> str:
+    change = after - before
     times = f"{duration(after)} against {duration(before)}"
     if not change:
         return f"B takes as long as A: {duration(after)}{each}."
@@ -264,7 +279,8 @@ def _amount(before: int, after: int, noise: int | None, by_step: bool) -> str:
     within = "" if noise is None else f" ± {duration(noise)}"
     lone = " One run of each cannot tell that from noise." * (noise is None)
     amount = f"{duration(abs(change))}{within} {'slower' if change > 0 else 'faster'}{each}"
-    return f"B is {amount}, {share(abs(change), before)}: {times}.{lone}"
+    part = f", {share(abs(change), before)}" if before else ""
+    return f"B is {amount}{part}: {times}.{lone}"
 
 
 def _cause(
@@ -273,6 +289,8 @@ def _cause(
     def largest(changes: list[Change]) -> Change:
         return max(changes, key=lambda row: row.change_ns * np.sign(change))
 
+    if not rows:
+        return ""
     top, kind = largest(rows), largest(kinds)
     found = [
         h for h in map(largest, holders) if h.name != top.name and not steps.is_step_name(h.name)

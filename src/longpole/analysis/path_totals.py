@@ -35,18 +35,7 @@ class Totals(Sums):
 
     @classmethod
     def of(cls, trace: Trace, route: Route, by: Grouping = "name") -> Totals:
-        labels, label = path_labels(trace), route.label
-        if by == "kind":
-            label = np.array([label.kind for label in labels])[label]
-            labels = [Label(kind, "", str(kind)) for kind in Kind]
-        elif by in ("operator", "marker"):
-            owners = stacks.nearest(trace, stacks.is_marker if by == "marker" else is_operator)
-            # What ran for no operator or marker keeps its own name.
-            owner = pick(owners, route.span)
-            label = np.where(owner >= 0, pick(trace.spans.label, owner), label)
-        elif by != "name":
-            raise Error(f"cannot group by {by!r}. Choose name, kind, operator or marker.")
-        own = counted(labels, sum_by(label, route.duration, len(labels)))
+        own, labels = own_times(trace, route, by), path_labels(trace)
         if by != "name" or not len(route):
             return cls(own)
         return cls(
@@ -73,6 +62,21 @@ class Totals(Sums):
             (time, pair[1].name) for pair, time in self.for_callers.items() if pair[0] == top
         )
         return Pole(top, self.own[top], *max(callers, default=(0, "")))
+
+
+def own_times(trace: Trace, route: Route, by: Grouping) -> Counter[Label]:
+    labels, label = path_labels(trace), route.label
+    if by == "kind":
+        label = np.array([label.kind for label in labels])[label]
+        labels = [Label(kind, "", str(kind)) for kind in Kind]
+    elif by in ("operator", "marker"):
+        owners = stacks.nearest(trace, stacks.is_marker if by == "marker" else is_operator)
+        # What ran for no operator or marker keeps its own name.
+        owner = pick(owners, route.span)
+        label = np.where(owner >= 0, pick(trace.spans.label, owner), label)
+    elif by != "name":
+        raise Error(f"cannot group by {by!r}. Choose name, kind, operator or marker.")
+    return counted(labels, sum_by(label, route.duration, len(labels)))
 
 
 def _callers(trace: Trace, route: Route) -> Counter[tuple[Label, Label]]:

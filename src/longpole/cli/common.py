@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import longpole
+from longpole.errors import Error
 
 if TYPE_CHECKING:
     from longpole.cluster.job import Job
@@ -185,13 +186,26 @@ def job(options: argparse.Namespace) -> Iterator[Job]:
         yield longpole.Job(options.traces + options.input, client=client)
 
 
-def load_for_path(options: argparse.Namespace, sources: list[str] | None = None) -> Trace:
-    """A window always clips here: leaving out the spans at its edges would change what waits for what."""
+def load_for_path(options: argparse.Namespace) -> Trace:
+    return named(clipped(load_whole(options), options), options)
+
+
+def clipped(trace: Trace, options: argparse.Namespace) -> Trace:
+    """For a path, a window always clips: without the spans at its edges, the waits would change."""
+    if not window(options):
+        return trace
+    trace = longpole.trim(trace, **window(options), clip=True)
+    if not len(trace.spans) + len(trace.instants):
+        raise Error("nothing was recorded within this window. Choose a wider one.")
+    return trace
+
+
+def named(trace: Trace, options: argparse.Namespace) -> Trace:
+    """For a path. Collectives keep their names, by which ranks are matched."""
+    from longpole.analysis.names import is_communication
     from longpole.model.kernel_names import with_kernel_names
 
-    trace = longpole.load(sources) if sources else load_whole(options)
-    trace = longpole.trim(trace, **window(options), clip=True) if window(options) else trace
-    return with_kernel_names(trace, kernel_names(options))
+    return with_kernel_names(trace, kernel_names(options), spare=is_communication)
 
 
 def find(options: argparse.Namespace) -> Trace | Inputs:

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PERCENT",
         help="exit 1 if B is slower by more than this",
     )
-    parser.add_argument("--marker", metavar="NAME", help="the ranges that are steps")
+    parser.add_argument("--marker", metavar="NAME", help="the ranges that are steps or requests")
     parser.add_argument(
         "--whole-run", action="store_true", help="compare the runs even if they have steps"
     )
@@ -59,12 +59,14 @@ def main(options: argparse.Namespace) -> int:
     format = options.format or by_ending or "console"
     if format == "console" and options.output:
         raise Error("-o writes md or html. Leave out -f console.")
-    a, b = (common.load_for_path(options, [source]) for source in (options.a, options.b))
-    result = longpole.diff(a, b, marker=options.marker, per_step=not options.whole_run)
+    a, b = (common.named(longpole.load(source), options) for source in (options.a, options.b))
+    result = longpole.diff(
+        a, b, marker=options.marker, per_step=not options.whole_run, **common.window(options)
+    )
     if output := options.output or (Path("diff.html") if format == "html" else None):
         refuse_to_overwrite(output, a.files + b.files)
         if format == "html":
-            longpole.report(b, output, baseline=result)
+            longpole.report(common.clipped(b, options), output, baseline=result)
         else:
             with atomic_output(output) as scratch:
                 scratch.write_text(
@@ -81,7 +83,7 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _tables(result: Diff) -> dict[str, list[Change]]:
-    each = ", per step" * (result.basis == "step")
+    each = f", per {result.basis}" * (result.basis != "run")
     tables = {
         f"The path by kind{each}": result.kinds,
         f"The path by operator{each}": result.operators

@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--slack", action="store_true", help="list how much longer other work could take for free"
     )
     common.add_range_arguments(parser)
+    common.add_kernel_name_arguments(parser)
     common.add_scheduler_argument(parser)
 
 
@@ -36,13 +37,15 @@ def main(options: argparse.Namespace) -> int:
         "by": options.by,
     }
     if not options.scheduler:
-        trace = common.load_whole(options)
+        trace = common.named(common.load_whole(options), options)
         path = longpole.critical_path(trace, **asked)
         return _give(path, longpole.slack(trace) if options.slack else [], options)
     if options.slack:
         raise Error("--slack needs the whole trace in one process. Leave out --scheduler.")
     with common.job(options) as job:
-        return _give(job.critical_path(**asked), [], options)
+        return _give(
+            job.critical_path(**asked, kernel_names=common.kernel_names(options)), [], options
+        )
 
 
 def _give(path: CriticalPath, slack: list[SlackRow], options: argparse.Namespace) -> int:

@@ -89,12 +89,13 @@ class Job:
             whole.warnings(own.warnings for own in found),
         )
 
-    def critical_path(self, **options: Any) -> CriticalPath:
+    def critical_path(self, *, kernel_names: Style = "display", **options: Any) -> CriticalPath:
         """`options` are those of `longpole.critical_path`."""
         asked = Question(**options)
         whole = Whole(
             self._inputs, self._workers, asked.marker, [asked.start_marker, asked.end_marker]
         )
+        whole.parts = [replace(part, kernel_names=kernel_names) for part in whole.parts]
         return crossing.critical_path(whole, self._workers, asked)
 
     def _whole(self, marker: str | None, window: dict[str, Any]) -> Whole:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from longpole.analysis.names import is_communication
 from longpole.cluster.outline import Outline, kept_spans
 from longpole.errors import Error
 from longpole.formats import inputs
@@ -17,6 +18,7 @@ from longpole.formats.rocprofv3 import csv_sets
 from longpole.model import alignment
 from longpole.model.columns import I64, max_by, min_by
 from longpole.model.events import Label
+from longpole.model.kernel_names import Style, with_kernel_names
 from longpole.model.share import Share
 from longpole.model.system import Correction, Process
 from longpole.model.trace import Trace
@@ -39,6 +41,8 @@ class Part:
     corrections: list[Correction]
     step_labels: frozenset[Label]
     window: Mapping[str, Any] = field(default_factory=dict)
+    kernel_names: Style = "display"
+    """For a path."""
 
     def open(self) -> tuple[Share, I64]:
         """The share, and the rows that its outline has, which hold only without a window."""
@@ -50,7 +54,9 @@ class Part:
             alignment.corrected(trace, self.to_wall_clock), self.corrections
         )
         notices = [pair for pair in trace.notices if pair[1].code not in _OF_THE_WHOLE]
-        trace = replace(trace, notices=notices)
+        trace = with_kernel_names(
+            replace(trace, notices=notices), self.kernel_names, is_communication
+        )
         share = self._share(trace, self.extent)
         return self._share(trim(share, **self.window), None) if self.window else share, rows
 

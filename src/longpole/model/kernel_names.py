@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
 from longpole.errors import Error
 from longpole.model import stacks
 from longpole.model.columns import per_distinct, pick
+from longpole.model.events import Label
 from longpole.model.system import KernelSymbol
 from longpole.model.trace import Trace
 
 Style = Literal["display", "mangled", "truncated", "marker"]
 
 
-def with_kernel_names(trace: Trace, style: Style) -> Trace:
+def with_kernel_names(
+    trace: Trace, style: Style, spare: Callable[[Label], bool] | None = None
+) -> Trace:
     """`marker` is the innermost range around the launch. A kernel without such a name keeps its own."""
     if style == "display":
         return trace
@@ -37,7 +41,9 @@ def with_kernel_names(trace: Trace, style: Style) -> Trace:
 
     def renamed(label: int, name: str | None) -> int:
         old = trace.labels[label]
-        return labels.setdefault(old._replace(name=name or old.name), len(labels))
+        return labels.setdefault(
+            old._replace(name=old.name if not name or (spare and spare(old)) else name), len(labels)
+        )
 
     label = trace.spans.label.copy()
     if style == "marker":

@@ -28,7 +28,7 @@ from longpole.formats.destination import refuse_to_overwrite
 from longpole.formats.files import atomic_output
 from longpole.model import units
 from longpole.model.trace import Trace
-from longpole.viewer.flame import flame
+from longpole.viewer.flame import flame, sampled_flame
 from longpole.viewer.layout import Layout
 from longpole.viewer.tiles import Tiles
 
@@ -70,6 +70,7 @@ class Document:
             )
         )
         self._flame = flame(trace, route, self.layout.name_of)
+        self._flame += sampled_flame(trace, cache(self.layout.add_name), len(self._flame))
         self._facts = {
             "title": _title(trace),
             "path": path,

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from longpole.analysis.route import Route
+from longpole.analysis.steps import is_step_name
 from longpole.model import stacks
 from longpole.model.columns import I64, pick, sum_by
 from longpole.model.events import DETACHED
@@ -19,7 +22,10 @@ def flame(trace: Trace, route: Route, name_of: I64) -> list[list[int]]:
     Device work stands on the stack that launched it. Parents come before their children.
     """
     spans, above = trace.spans, stacks.above(trace)
-    firsts, stack = stacks.call_paths(above, spans.label)
+    # Steps that differ only in their number add up, under the name of the first.
+    is_step = trace.labels_where(lambda x: stacks.is_marker(x) and is_step_name(x.name))
+    alike = np.where(is_step, np.argmax(np.append(is_step, True)), np.arange(len(is_step)))
+    firsts, stack = stacks.call_paths(above, alike[spans.label])
     is_own = pick(spans.label, route.span) == route.label
     # What the path has besides spans, such as launch latency, is a leaf of the span that it is in or for.
     extras, extra = np.unique(
@@ -50,3 +56,18 @@ def flame(trace: Trace, route: Route, name_of: I64) -> list[list[int]]:
         [pick(place, parent[kept]), name[kept], times[kept]]
     ).tolist()
     return listed
+
+
+def sampled_flame(trace: Trace, name_of: Callable[[str], int], first: int) -> list[list[int]]:
+    """More nodes, from the place `first` on, with their sampled time after the other two."""
+    _, stack, period = stacks.sampled_stacks(trace)
+    texts, which = np.unique(stack, return_inverse=True)
+    times, nodes = sum_by(which, period, len(texts)), dict[tuple[int, str], list[int]]()
+    for index in np.argsort(-times, kind="stable").tolist():
+        parent = -1
+        for frame in trace.texts[texts[index]].split("\n"):
+            if (parent, frame) not in nodes and len(nodes) >= _MOST_NODES:
+                break
+            node = nodes.setdefault((parent, frame), [first + len(nodes), 0])
+            parent, node[1] = node[0], node[1] + int(times[index])
+    return [[parent, name_of(frame), 0, 0, time] for (parent, frame), (_, time) in nodes.items()]

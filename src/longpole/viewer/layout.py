@@ -10,7 +10,7 @@ from longpole.analysis.route import Route
 from longpole.analysis.timeline import is_waiting, path_labels
 from longpole.formats.timeline import Timeline
 from longpole.model.columns import I64, best_of_each, group_rows, max_by, run_starts, sum_by
-from longpole.model.events import FRAGMENT, SAMPLED
+from longpole.model.events import FRAGMENT, SAMPLED, Instants
 from longpole.model.lanes import lanes_of
 from longpole.model.trace import Trace
 from longpole.viewer.tiles import Intervals, Tiles, bucket_ns
@@ -24,7 +24,8 @@ class Layout:
         self.trace, self.length = trace, max(1, trace.end_ns - trace.start_ns)
         self._choose_names(route, most_names)
         spans, self.tracks = self._spans(route)
-        counters, self.counters = self._counters(first_row := int(spans.row.max(initial=-1)) + 1)
+        first_row = sum(track["rows"] for track in self.tracks)
+        counters, self.counters = self._counters(first_row)
         self.tiles = Tiles(Intervals.concat([spans, counters]), self.length, first_row)
         self.path = self.path_tiles(route)
 
@@ -36,6 +37,10 @@ class Layout:
             "tracks": self.tracks,
             "counters": self.counters,
         }
+
+    def add_name(self, text: str) -> int:
+        self.names.append([text[:_LONGEST_NAME], "call", 0, self.length, 0])
+        return len(self.names) - 1
 
     def path_tiles(self, route: Route) -> Tiles:
         """Row 0 says what the path runs, and row 1 on which track."""
@@ -81,7 +86,14 @@ class Layout:
         depth[lanes.span[lanes.enters]] = np.cumsum(np.where(lanes.enters, 1, -1))[lanes.enters]
         marks = trace.instants.take(trace.marks)
         marks = marks.take(trace.labels_where(lambda label: label.category != SAMPLED)[marks.label])
-        shown = np.append(spans.flags & FRAGMENT == 0, np.ones(len(marks), bool))
+        # A thread without events can be on the path too, and needs a row for that.
+        bare = np.setdiff1d(
+            route.track[run_starts(route.track)],
+            np.append(spans.track[run_starts(spans.track)], marks.track),
+        )
+        shown = np.repeat([True, False], [len(marks), len(bare)])
+        shown = np.append(spans.flags & FRAGMENT == 0, shown)
+        marks = Instants.concat([marks, Instants.of(track=bare, time=trace.start_ns, label=0)])
         track = np.append(spans.track, marks.track)
         # One number for each row of each track. Marks come last.
         key = np.append(lanes.lane << 32 | depth, np.full(len(marks), 2**62))
@@ -153,7 +165,8 @@ class Layout:
                     "name": owner + track.name,
                     "units": track.units,
                     "row": row,
-                    "most": float(track.value.max()),
+                    "least": float(track.value.min(initial=0)),
+                    "most": float(track.value.max(initial=0)),
                 }
             )
         return Intervals.concat(parts), listed

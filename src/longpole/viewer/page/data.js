@@ -3,8 +3,8 @@
 /**
  * @typedef {[text: string, kind: string, start: number, end: number, track: number]} Name
  * @typedef {{id: number, name: string, row: number, rows: number, hidden: number, wrappers: number}} Track
- * @typedef {{name: string, units: string, row: number, most: number}} Counter
- * @typedef {[parent: number, name: number, all: number, path: number]} Frame
+ * @typedef {{name: string, units: string, row: number, least: number, most: number}} Counter
+ * @typedef {[parent: number, name: number, all: number, path: number, sampled?: number]} Frame
  * @type {{length: number, bucket: number, finest: number | null, live: boolean, names: Name[],
  *   tracks: Track[], counters: Counter[], flame: Frame[]}}
  */

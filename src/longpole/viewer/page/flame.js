@@ -23,7 +23,7 @@ export function showFlameGraph() {
 /** @param {number} node @returns {number} */
 function time(node) {
   if (node !== ROOT)
-    return data.flame[node][input("input[name=measure]:checked").value === "all" ? 2 : 3];
+    return data.flame[node][Number(input("input[name=measure]:checked").value)] ?? 0;
   return (children.get(ROOT) ?? []).reduce((sum, child) => sum + time(child), 0);
 }
 

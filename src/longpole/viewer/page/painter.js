@@ -93,13 +93,20 @@ export class Painter {
   /** @param {Item[]} items @param {import("longpole/data.js").Counter} counter @param {number} top @param {number} height */
   counter(items, counter, top, height) {
     for (const item of items) {
-      const tall = Math.max(0, item.value / (counter.most || 1)) * (height - 5);
+      const tall =
+        ((item.value - counter.least) / (counter.most - counter.least || 1)) * (height - 5);
       const left = Math.floor(this.x(item.start));
       this.fill("launch", left, top + height - tall, Math.ceil(this.x(item.end)) - left, tall);
     }
     const amount = (/** @type {number} */ value) =>
       `${value.toLocaleString("en", { maximumSignificantDigits: 4 })} ${counter.units}`;
-    this.write(`up to ${amount(counter.most)}`, 8, top + height - 7, GUTTER - 14, "faint");
+    this.write(
+      `${counter.least.toLocaleString("en")} to ${amount(counter.most)}`,
+      8,
+      top + height - 7,
+      GUTTER - 14,
+      "faint",
+    );
     this.#drawn.push({
       top,
       height,
