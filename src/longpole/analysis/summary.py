@@ -113,6 +113,7 @@ def summary(trace: Trace, *, marker: str | None = None, step: steps.Choice = Non
 
 @progress.stage("Adding up")
 def partial(trace: Trace, *, marker: str | None = None, step: steps.Choice = None) -> Partial:
+    warnings = health(trace)  # It needs the most memory, so nothing else is held yet.
     is_chosen, is_marked = _chosen(trace, marker, step)
     spans, groups = trace.spans, len(trace.labels)
     has_events = len(spans) + len(trace.instants) > 0
@@ -130,7 +131,7 @@ def partial(trace: Trace, *, marker: str | None = None, step: steps.Choice = Non
         copies=copy_rows(trace, is_chosen),
         memory=memory_rows(trace),
         metrics=metric_rows(trace),
-        warnings=health(trace),
+        warnings=warnings,
     )
 
 

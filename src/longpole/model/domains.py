@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from longpole.model.events import MARKER, Kind, Label
@@ -72,8 +73,13 @@ def domain_of(label: Label) -> Domain:
         return Domain("MARKER_API", "markers")
     if label.category in (GRAPH, BARRIER):
         return Domain(label.category, "graph_launches" if label.category == GRAPH else "hip_events")
-    # It becomes part of a file's name, and must not be one of the names above.
-    word = re.search("[a-z0-9]{1,40}", label.category.lower().removeprefix("rocm_"))
+    return _domain_of_calls(label.category)
+
+
+@lru_cache
+def _domain_of_calls(category: str) -> Domain:
+    # It becomes part of a file's name, and must not be one of the names in `domain_of`.
+    word = re.search("[a-z0-9]{1,40}", category.lower().removeprefix("rocm_"))
     prefix = word[0] if word else "other"
     prefix += "_calls" * (prefix in ("kernel", "kernels", "markers", "domain"))
     return Domain(prefix.upper() + "_API" * (prefix in _APIS), prefix)

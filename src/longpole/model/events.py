@@ -24,7 +24,7 @@ class Kind(enum.IntEnum):
     GAP = 6
 
     def __str__(self) -> str:
-        return self.name.lower()
+        return self._name_.lower()
 
 
 class Label(NamedTuple):

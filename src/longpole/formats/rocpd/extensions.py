@@ -33,6 +33,8 @@ FLAG_KEYS = {
 RUNNING = "coroutine running"
 """The name and category of a fragment, so that no other reader counts it as a range."""
 THREAD_RANGE, PROCESS_RANGE = "roctxThreadRangeA", "roctxProcessRangeA"
+_DECODER = json.JSONDecoder(strict=False)
+_ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False)
 
 
 class Facts(msgspec.Struct):
@@ -76,10 +78,12 @@ def extdata(label: Label, flags: int) -> dict[str, object]:
 
 def json_object(text: str | None) -> dict[str, Any]:
     """Other tools' JSON is only ever a source of hints, so what does not parse gives none."""
+    if not text or text == "{}":
+        return {}
     try:
-        value = json.loads(text or "{}", strict=False)
-        if "\\u" in (text or ""):  # An escape may be half of a character, which nothing can store.
-            value = json.loads(to_json(value))
+        value = _DECODER.decode(text)
+        if "\\u" in text:  # An escape may be half of a character, which nothing can store.
+            value = _DECODER.decode(to_json(value))
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
@@ -87,8 +91,4 @@ def json_object(text: str | None) -> dict[str, Any]:
 
 def to_json(value: object) -> str:
     """A file's name need not be text, and then holds surrogates that no JSON reader takes."""
-    return (
-        json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-        .encode(errors="replace")
-        .decode()
-    )
+    return _ENCODER.encode(value).encode(errors="replace").decode()

@@ -169,7 +169,7 @@ class _Recording:
     def _describe(self, kind: Kind, name: str, category: str, extdata: str, line_info: str) -> int:
         """The label, with the flags in a byte below it."""
         extras = extensions.json_object(extdata)
-        flags = sum(flag for key, flag in extensions.FLAG_KEYS.items() if extras.get(key))
+        flags = sum(extensions.FLAG_KEYS.get(key, 0) for key, value in extras.items() if value)
         if kind is Kind.CALL and (
             domains.is_marker_category(category) or category == extensions.RUNNING
         ):
