@@ -1,7 +1,7 @@
 """Reading PyTorch's JSON, against `json.load` and HolisticTraceAnalysis. An argument scales the size.
 
 Both use a real trace from ../shared/traces. Each side runs in a process of its own, and imports do
-not count. Times are CPU time, and memory is the whole process's peak.
+not count. Times are CPU time, with that of children, and memory is the whole process's peak.
 """
 
 import gzip
@@ -16,11 +16,13 @@ from harness import HERE, output_of, print_table, python_with
 
 TRAINING = HERE.parents[1] / "shared/traces/kineto/training_69k_events.json.gz"
 MEASURE = """
-import json, re, sys, time
+import json, re, resource, sys
+def cpu():
+    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
 {imports}
-start = time.process_time()
+start = cpu()
 {work}
-seconds = time.process_time() - start
+seconds = cpu() - start
 peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1e3
 print(json.dumps([seconds, peak, {answer}]))
 """

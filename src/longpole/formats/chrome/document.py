@@ -42,7 +42,7 @@ class Event(Site):
 
 
 class Document(msgspec.Struct, rename="camel"):
-    trace_events: Batches[Any]
+    trace_events: Batches[None]
     schema_version: Any = None
     base_time_nanoseconds: Annotated[int, msgspec.Meta(gt=-MAX_TIME, lt=MAX_TIME)] | None = None
     distributed_info: dict[str, Any] | None = None

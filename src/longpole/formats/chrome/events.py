@@ -68,6 +68,8 @@ class Events:
         self._path, self._roles = path, bytearray()
         self._site_ids, self._args_ids, self._range_ids = _numbering(), _numbering(1), _numbering(1)
         self._args_ids[b""] = 0
+        # These grow in place. Joining batches at the end would hold every row twice.
+        self._columns = {name: bytearray() for name in Rows.names()}
         self.sites: list[Site] = []
         self.skipped: Counter[str] = Counter()
         self.names: dict[tuple[Id, Id | None], str] = {}
@@ -80,7 +82,12 @@ class Events:
         texts = list(self._args_ids)
         return lambda index: object_in(as_object(texts[index]))
 
-    def add(self, records: Records) -> Rows:
+    def take_rows(self) -> Rows:
+        """All of them, once. They are the caller's to change and to free."""
+        types = Rows.concat([]).columns()
+        return Rows(**{n: np.frombuffer(self._columns.pop(n), types[n].dtype) for n in types})
+
+    def add(self, records: Records) -> None:
         site, args = (
             np.fromiter(map(ids.__getitem__, texts), np.int32, len(texts))
             for ids, texts in zip((self._site_ids, self._args_ids), records.groups, strict=True)
@@ -100,8 +107,8 @@ class Events:
             range[row] = self._range_ids[_range_key(event)]
         for row, event in _events(records, (roles & _MEASURES != 0) & (ts != NULL)):
             self._measure(event, int(ts[row]))
-        rows = np.flatnonzero(is_timed)
-        return Rows(site, ts, dur, correlation, args, range).take(rows)
+        for name, column in Rows(site, ts, dur, correlation, args, range).columns().items():
+            self._columns[name] += column[is_timed].data
 
     def _add_site(self, members: bytes) -> None:
         try:

@@ -89,7 +89,7 @@ def read(paths: list[Path], builder: Builder) -> None:
 def _read_document(path: Path, builder: Builder, events: Events) -> Document:
     listed = Listed(events.add, SCANNER)
     if Sniff(path).text.startswith(b"["):
-        return Document(read_json(path, builder, "Chrome trace", Batches[Rows], {(): listed}))
+        return Document(read_json(path, builder, "Chrome trace", Batches[None], {(): listed}))
     return read_json(path, builder, "Chrome trace", Document, {("traceEvents",): listed})
 
 
@@ -98,8 +98,7 @@ class _File:
         self.path, self.builder, self.events = path, builder, Events(path)
         self.document = _read_document(path, builder, self.events)
         self.base = self.document.base_time_nanoseconds or 0
-        self.rows = Rows.concat(self.document.trace_events.parts)
-        self.document.trace_events.parts.clear()
+        self.rows = self.events.take_rows()
         self.sites, self.arguments = self.events.sites, self.events.arguments()
         self.skipped = self.events.skipped
 
@@ -111,7 +110,8 @@ class _File:
     def read(self) -> None:
         rows = self._timed_rows()
         first_time = int(rows.ts[np.argmax(rows.ts != self.base)]) - self.base if len(rows) else 0
-        spans, instants = self._spans(rows), rows.take(self._is(rows.site, _is_instant))
+        instants = rows.take(np.flatnonzero(self._is(rows.site, _is_instant)))
+        spans = self._spans(rows)
         del rows
         host, device, syncs = self._sort_out(spans)
         del spans
