@@ -31,21 +31,22 @@ def totals(trace):
     return {name: (calls[name], time[name]) for name in calls}
 
 
-def check_exports(source, folder):
-    trace = longpole.load(source)
+def check_exports(trace, folder):
+    expected = totals(trace)
     longpole.convert(trace, ["rocpd", "pftrace"], output_path=folder)
     assert sql(folder / "out_results.db", "PRAGMA foreign_key_check") == []
-    assert totals(longpole.load(folder / "out_results.db")) == totals(trace)
+    assert totals(longpole.load(folder / "out_results.db")) == expected
     (slices,) = perfetto(
         folder / "out_results.pftrace", f"SELECT name, count(*), sum(dur) {REAL_SLICES} GROUP BY 1"
     )
-    assert {name or "": tuple(figures) for name, *figures in slices} == totals(trace)
+    assert {name or "": tuple(figures) for name, *figures in slices} == expected
 
 
 @pytest.mark.parametrize("name", OTHER_FORMATS)
 def test_other_formats_have_a_path_and_keep_their_totals(traces, tmp_path, name):
-    tiled_path(longpole.load(traces / name))
-    check_exports(traces / name, tmp_path)
+    trace = longpole.load(traces / name)
+    tiled_path(trace)
+    check_exports(trace, tmp_path)
 
 
 @pytest.mark.parametrize("pattern", ["rocpd/*.db", "kineto/[a-m]*.gz", "kineto/[t-z]*"])
@@ -53,7 +54,7 @@ def test_rocpd_and_pytorch_keep_their_totals(traces, tmp_path, pattern):
     sources = sorted(traces.glob(pattern))
     assert sources
     for source in sources:
-        check_exports(source, tmp_path)
+        check_exports(longpole.load(source), tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -107,10 +108,10 @@ def test_our_views_give_what_the_file_s_own_do(traces, tmp_path, name):
         for (view,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'view'").fetchall():
             theirs = db.execute(f"SELECT * FROM {view}")
             columns = ", ".join(f'v."{column[0]}"' for column in theirs.description)
+            expected = Counter(map(rounded, theirs))
             for script in None, "SELECT 'which makes it copy the tables'":
                 ours = longpole.query(path, f"SELECT {columns} FROM {view} v", script=script)
-                expected = db.execute(f"SELECT * FROM {view}").fetchall()
-                assert Counter(map(rounded, ours.rows())) == Counter(map(rounded, expected)), view
+                assert Counter(map(rounded, ours.rows())) == expected, view
 
 
 def rounded(row):
