@@ -8,7 +8,7 @@
 
 #define MISSING INT64_MIN
 #define ODD (INT64_MIN + 1) /* Given, but not as a plain number that fits. */
-enum { GROUPS = 2, NONE = -1, TOP = -2 };
+enum { GROUPS = 2, SLOT_BITS = 10, NONE = -1, TOP = -2 };
 enum use { COPIED, WHOLE, THOUSANDTHS, ENTERED };
 
 struct field {
@@ -19,11 +19,21 @@ struct field {
     int64_t output; /* The group that it is copied to, or its column of numbers. */
 };
 
+/* The members that records have copied to it. What was seen lately is not kept a second time. */
+struct group {
+    char *kept, *end; /* The present record's members are between these. */
+    int64_t count;
+    struct {
+        const char *text;
+        int64_t number;
+    } seen[1 << SLOT_BITS];
+};
+
 struct scan {
     const struct field *fields;
     int64_t field_count, deepest;
     int64_t *numbers;
-    char *group[GROUPS];
+    struct group groups[GROUPS];
 };
 
 static const char *value(struct scan *scan, const char *at, int64_t depth, int64_t parent);
@@ -145,7 +155,7 @@ static const char *member(struct scan *scan, const char *key, int64_t depth, int
     if (!end || !field || is_entered)
         return end;
     if (field->use == COPIED) {
-        char **out = &scan->group[field->output];
+        char **out = &scan->groups[field->output].end;
         *(*out)++ = ',';
         *out = mempcpy(*out, key, (size_t)(end - key));
     } else {
@@ -189,36 +199,65 @@ static const char *value(struct scan *scan, const char *at, int64_t depth, int64
     }
 }
 
+static uint64_t slot_of(const char *text, size_t size)
+{
+    uint64_t hash = 0;
+    for (size_t at = 0; at < size; at += sizeof hash) {
+        uint64_t word = 0;
+        if (size - at >= sizeof word)
+            memcpy(&word, text + at, sizeof word);
+        else
+            memcpy(&word, text + at, size - at);
+        hash = ((hash << 5 | hash >> 59) ^ word) * 0x9e3779b97f4a7c15;
+    }
+    return hash >> (64 - SLOT_BITS);
+}
+
+/* Returns the number of the present record's members among the texts that the group keeps. */
+static int64_t close_group(struct group *group)
+{
+    uint64_t slot = slot_of(group->kept, (size_t)(group->end - group->kept));
+    *group->end++ = 0;
+    if (group->seen[slot].text && !strcmp(group->seen[slot].text, group->kept)) {
+        group->end = group->kept;
+    } else {
+        group->seen[slot].text = group->kept;
+        group->seen[slot].number = group->count++;
+        group->kept = group->end;
+    }
+    return group->seen[slot].number;
+}
+
 /* Takes objects with commas between them until one is not whole and valid. Returns their number.
  *
- * Each gets a row in `rows`: where it starts and ends in the text, then its `columns` numbers. In
- * each group it gets its copied members, each after a comma, and then a zero byte. `sizes` gets how
- * much of each group is used. A group needs as many bytes as the text, and `rows` one row more than
- * a third of that. */
+ * Each gets a row in `rows`: where it starts and ends in the text, the number of its text in each
+ * group, then its `columns` numbers. Such a text is its copied members, each after a comma, and
+ * then a zero byte. `sizes` gets how much of each group is used. A group needs as many bytes as the
+ * text, and `rows` one row more than a third of that. */
 __attribute__((visibility("default"))) int64_t
 lp_scan_records(const char *text, int64_t field_count, const struct field *fields, int64_t deepest,
                 int64_t columns, int64_t *rows, char *const *groups, int64_t *sizes)
 {
-    struct scan scan = {fields, field_count, deepest, NULL, {0}};
-    memcpy(scan.group, groups, sizeof scan.group);
-    memset(sizes, 0, GROUPS * sizeof *sizes);
+    struct scan scan = {.fields = fields, .field_count = field_count, .deepest = deepest};
+    for (int i = 0; i < GROUPS; i++)
+        scan.groups[i].kept = scan.groups[i].end = groups[i];
     int64_t count = 0;
     for (const char *at = spaces(text); *at == '{'; at = spaces(at + 1)) {
-        int64_t *row = rows + count * (2 + columns);
-        scan.numbers = row + 2;
+        int64_t *row = rows + count * (2 + GROUPS + columns);
+        scan.numbers = row + 2 + GROUPS;
         for (int64_t i = 0; i < columns; i++)
             scan.numbers[i] = MISSING;
         row[0] = at - text;
         if (!(at = value(&scan, at, 0, TOP)))
             break;
         row[1] = at - text;
+        for (int i = 0; i < GROUPS; i++)
+            row[2 + i] = close_group(&scan.groups[i]);
         count++;
-        for (int i = 0; i < GROUPS; i++) {
-            *scan.group[i]++ = 0;
-            sizes[i] = scan.group[i] - groups[i];
-        }
         if (*(at = spaces(at)) != ',')
             break;
     }
+    for (int i = 0; i < GROUPS; i++)
+        sizes[i] = scan.groups[i].kept - groups[i];
     return count;
 }

@@ -50,8 +50,10 @@ def test_the_scanner_takes_what_is_valid_and_picks_its_members(records, style, a
     found = Scanner([["a"], ["in.a", "in.b"]]).scan(text.encode())
     assert [json.loads(found.text[start:end]) for start, end in found.bounds] == expected
     inner = [r["in"] if isinstance(r.get("in"), dict) else {} for r in expected]
-    for group, holders, keys in zip(found.groups, (expected, inner), ("a", "ab"), strict=True):
-        assert [json.loads(as_object(members)) for members in group] == [
+    for (texts, which), holders, keys in zip(
+        found.groups, (expected, inner), ("a", "ab"), strict=True
+    ):
+        assert [json.loads(as_object(texts[index])) for index in which] == [
             {key: holder[key] for key in keys if key in holder} for holder in holders
         ]
 
@@ -85,3 +87,11 @@ def test_valid_json_keeps_its_meaning_wherever_batches_end(
         read = reader.read_json(path, builder, "test", Document, places)
     assert {key: list(reader.records_in(own)) for key, own in read.lists.items()} == lists
     assert (read.before, read.after, builder.build().warnings) == (other, other, [])
+
+
+def test_more_distinct_members_than_the_scanner_remembers():
+    values = [number % 3000 for number in range(9000)]
+    ((texts, which),) = (
+        Scanner([["a"]]).scan(json.dumps([{"a": n} for n in values])[1:].encode()).groups
+    )
+    assert [json.loads(as_object(texts[index]))["a"] for index in which] == values

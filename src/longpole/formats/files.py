@@ -92,13 +92,14 @@ class _Bounded(io.RawIOBase):
 
 def read_up_to(file: io.BufferedReader, size: int) -> tuple[bytes, bool]:
     """The next bytes, and whether the compressed data is cut off after them."""
-    data = bytearray()
+    pieces, is_cut_off = [], False
     try:
-        while len(data) < size and (piece := file.read1(size - len(data))):
-            data += piece
+        while size and (piece := file.read1(size)):
+            pieces.append(piece)
+            size -= len(piece)
     except CutOffError:
-        return bytes(data), True
-    return bytes(data), False
+        is_cut_off = True
+    return b"".join(pieces), is_cut_off
 
 
 def as_utf8(data: bytes) -> bytes:

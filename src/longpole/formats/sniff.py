@@ -9,16 +9,14 @@ from longpole.errors import Error
 from longpole.formats import sqlite
 from longpole.formats.files import as_utf8, open_input, read_up_to
 
-_HEAD_BYTES = 1 << 20
-
 
 class Sniff:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, size: int = 1 << 20) -> None:
         if not path.is_file():
             raise Error(f"{path}: not a regular file. Save the trace to a file and name that.")
         self.path = path
         with open_input(path) as file:
-            self.head, self.is_cut_off = read_up_to(file, _HEAD_BYTES)
+            self.head, self.is_cut_off = read_up_to(file, size)
 
     @cached_property
     def text(self) -> bytes:

@@ -89,8 +89,10 @@ class Events:
 
     def add(self, records: Records) -> None:
         site, args = (
-            np.fromiter(map(ids.__getitem__, texts), np.int32, len(texts))
-            for ids, texts in zip((self._site_ids, self._args_ids), records.groups, strict=True)
+            np.fromiter(map(ids.__getitem__, texts), np.int32, len(texts))[which]
+            for ids, (texts, which) in zip(
+                (self._site_ids, self._args_ids), records.groups, strict=True
+            )
         )
         new = itertools.islice(reversed(self._site_ids), len(self._site_ids) - len(self.sites))
         for members in reversed(list(new)):

@@ -88,7 +88,7 @@ def read(paths: list[Path], builder: Builder) -> None:
 
 def _read_document(path: Path, builder: Builder, events: Events) -> Document:
     listed = Listed(events.add, SCANNER)
-    if Sniff(path).text.startswith(b"["):
+    if Sniff(path, 1 << 16).text.startswith(b"["):
         return Document(read_json(path, builder, "Chrome trace", Batches[None], {(): listed}))
     return read_json(path, builder, "Chrome trace", Document, {("traceEvents",): listed})
 

@@ -41,8 +41,8 @@ class Records:
     bounds: I64
     numbers: dict[str, I64]
     """NULL where a record lacks it."""
-    groups: list[list[bytes]]
-    """For each group, each record's members. Records that agree in them mostly have equal bytes."""
+    groups: list[tuple[list[bytes], I64]]
+    """For each group, texts of members, and which of them each record has. A text may repeat."""
 
     def __len__(self) -> int:
         return len(self.bounds)
@@ -83,7 +83,7 @@ class Scanner:
 
     def scan(self, text: bytes) -> Records:
         """The records with which the text begins."""
-        rows = np.empty((len(text) // 3 + 1, 2 + len(self._numbers)), np.int64)
+        rows = np.empty((len(text) // 3 + 1, 2 + _GROUPS + len(self._numbers)), np.int64)
         groups = [np.empty(len(text), np.uint8) for _ in range(_GROUPS)]
         sizes, scan_records = np.empty(_GROUPS, np.int64), _library().lp_scan_records
         scan_records.restype = ctypes.c_int64
@@ -100,6 +100,9 @@ class Scanner:
         return Records(
             text[: rows[count - 1, 1] if count else 0],
             rows[:count, :2],
-            dict(zip(self._numbers, rows[:count, 2:].T, strict=True)),
-            [groups[i][: sizes[i]].tobytes().split(b"\0")[:-1] for i in range(self._groups)],
+            dict(zip(self._numbers, rows[:count, 2 + _GROUPS :].T, strict=True)),
+            [
+                (groups[i][: sizes[i]].tobytes().split(b"\0")[:-1], rows[:count, 2 + i])
+                for i in range(self._groups)
+            ],
         )
