@@ -1,44 +1,22 @@
-"""Fuzz the log reader, with its C under sanitizers: python fuzz/fuzz_logs.py SECONDS.
+"""Fuzz the reader of logs: python fuzz/fuzz_logs.py SECONDS.
 
-Its first byte says what an input is: one log's slots, which only the loops see; a folder's files; or
-a recipe for records that pass the checks for damage and yet say anything at all.
-Reading may refuse with an Error, and must not fail otherwise.
+An input is a recipe for a folder whose records pass the checks for damage, and yet say anything at
+all. Reading may refuse with an Error, and must not fail otherwise. fuzz_slots.py covers the checks.
 """
 
-import gc
-import io
-import os
 import random
 import struct
-import subprocess
 import sys
-import tempfile
-import warnings
 from pathlib import Path
-from types import FunctionType
 
-import atheris
+from running import run
 
-import longpole.native
-from longpole.errors import Error
-from longpole.formats.logs import layout, reader, salvage
-from longpole.formats.logs.layout import Fact, Header, Record
+import longpole
+from longpole.formats.logs import control, layout, reader
+from longpole.formats.logs.layout import Fact, Record
 from longpole.model.builder import Builder
-from longpole.progress import Stage
 
-SELF = Path(__file__).resolve()
-NATIVE = SELF.parents[1] / "native"
-BETWEEN_FILES = b"\n--next file--\n"
 IMAGE = 10**9
-PROGRAM = """
-import os, sys, threading, longpole
-def work():
-    with longpole.region("range"): longpole.mark("mark")
-thread = threading.Thread(target=work)
-thread.start(), thread.join()
-os.wait() if os.fork() else os._exit(0)
-os.system(f'cp -r "$LONGPOLE_LOGS" {sys.argv[1]}')
-"""
 NUMBERS = [*[0, 1, 1, 2] * 6, *range(3, 11), -1, 1 << 30, 1 << 31, 2**63 - 1, -(2**63), IMAGE]
 WITH_TEXT = [
     Record.INFO,
@@ -58,56 +36,11 @@ THEMES = [
     [Record.ENTER, Record.EXIT, Record.GATE, *map(Record, range(Record.WAIT, Record.FACT))],
     [Record.INFO, Record.COUNTED, *map(Record, range(Record.MARK, Record.WAIT))],
 ]
-TEXTS = [
-    *(
-        f"{category}\0name\0file\01\0module".encode()
-        for category in ("python", "mpi", "opencl", "native", "openmp")
-    ),
-    *(b"pmc=0,1:2:a;b=a", b"python=3.10", b"call_cost=1,2", b"exec=x", b"thread=1:a", b"libgomp="),
-    *(
-        b"environment=RANK=",
-        b"environment=WORLD_SIZE=",
-        b"memory=VmRSS: 1 kB",
-        b"command=a\0",
-        b"problem=mpi",
-    ),
-    *(b"usage=", b"wall_offset=", b""),
-]
-
-
-def main(seconds: str) -> int:
-    """Build the loops with sanitizers, make seeds, and start again with their runtime loaded."""
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        sanitizers = "-fsanitize=address,undefined,fuzzer-no-link", "-fno-sanitize-recover=all"
-        flags = "-O1", "-g", "-shared", "-fPIC", f"-I{NATIVE}", "-o", "liblongpole-loops.so"
-        subprocess.run(["clang", *sanitizers, *flags, *NATIVE.glob("loops/*.c")], check=True)
-        write_seeds(Path("seeds"))
-        runtime = {
-            "LD_PRELOAD": f"{atheris.path()}/asan_with_fuzzer.so",
-            "ASAN_OPTIONS": "detect_leaks=0",
-        }
-        limits = f"-max_total_time={seconds}", "-timeout=20", "-rss_limit_mb=4000", "-max_len=40000"
-        return subprocess.call(
-            [sys.executable, SELF, "seeds", *limits, "-entropic_scale_per_exec_time=1"],
-            env=os.environ | runtime,
-        )
-
-
-def write_seeds(seeds: Path) -> None:
-    record = [sys.executable, "-m", "longpole", "run", "--include-module", "__main__"]
-    record += ["--pmc", "page-faults", "--sample", "200"]
-    subprocess.run(
-        [*record, sys.executable, "-c", PROGRAM, "logs"], check=True, capture_output=True
-    )
-    files = [path.read_bytes().rstrip(b"\0") + bytes(31) for path in sorted(Path("logs").iterdir())]
-    seeds.mkdir()
-    for number, chosen in enumerate([files, *([file] for file in files)]):
-        (seeds / f"files-{number}").write_bytes(b"\0" + BETWEEN_FILES.join(chosen))
-    for number in range(100):
-        recipe = random.Random(number).randbytes(1000)
-        (seeds / f"recipe-{number}").write_bytes(b"\1" + recipe)
-        (seeds / f"slots-{number}").write_bytes(b"\2" + from_recipe(recipe[:200])[0] * 2)
+CATEGORIES = b"python", b"mpi", b"opencl", b"native", b"openmp"
+TEXTS = [b"\0".join([category, b"name", b"file", b"1", b"module"]) for category in CATEGORIES]
+TEXTS += b"pmc=0,1:2:a;b=a python=3.10 call_cost=1,2 exec=x thread=1:a libgomp= problem=mpi".split()
+TEXTS += b"environment=RANK=1 environment=WORLD_SIZE= command=a usage= wall_offset=".split()
+TEXTS += b"memory=VmRSS: 1 kB", b""
 
 
 def record(time: int, type: int, payload: int, text: bytes) -> bytes:
@@ -152,52 +85,34 @@ def from_recipe(recipe: bytes) -> list[bytes]:
     return logs
 
 
-def read_slots(data: bytes) -> None:
-    header = Header(*layout.HEADER.unpack_from(data.ljust(layout.HEADER.size)))
-    header = header._replace(image=header.image % 2**61, first_tick=header.first_tick % 2**61)
-    for log in salvage.read_runs(
-        "", header, io.BytesIO(data[layout.HEADER.size :]), Stage("", None)
-    ):
-        log.texts(log.rows(*WITH_TEXT))
-        assert (log.calls.stop <= len(log.type)).all()
+def of_the_launcher(recipe: bytes) -> list[bytes]:
+    """Its file of settings and metrics, and its file of sampled stacks."""
+    words = [NUMBERS[choice % len(NUMBERS)] for choice in recipe[:60].ljust(60)]
+    metrics = control.Settings(exclude_functions=["*"] * (words[0] == 1)).page()
+    stacks = control.STACKS_HEADER.pack(control.STACKS_MAGIC, 1, 0, words[1] % 2**64)
+    for at in range(0, 60, 6):
+        a, b, c, *_ = body = words[at : at + 6]
+        metrics += control.SAMPLE.pack(IMAGE + a % 2**20, b % 3, c % 14, a % 3, c)
+        type, misc = (1, 2, 3, 7, 9, 9)[a % 6], (b % 2) << 13 | c % 3
+        stacks += struct.pack("<IHHIIq6q", type, misc, 72, b % 4, c % 4, IMAGE + at, *body)
+    return [metrics + recipe[60:63] * (words[2] == 3), stacks]
 
 
-def read(data: bytes) -> None:
-    if data[:1] == b"\0":
-        read_files(data[1:].split(BETWEEN_FILES)[:8])
-    elif data[:1] == b"\1":
-        read_files(from_recipe(data[1:]))
-    else:
-        read_slots(data[1:])
-
-
-def read_files(files: list[bytes]) -> None:
-    paths = [Path(f"{number}.lplog") for number in range(len(files))]
-    for path, content in zip(paths, files, strict=True):
-        path.write_bytes(content)
-    builder = Builder()
+def test(recipe: bytes) -> None:
+    builder, paths = Builder(), []
+    for number, content in enumerate(from_recipe(recipe) + of_the_launcher(recipe)):
+        paths.append(Path(f"{number}.lplog"))
+        paths[-1].write_bytes(content)
     try:
         reader.read(paths, builder)
         trace = builder.build()
         path = longpole.critical_path(trace)
-    except Error:
+    except longpole.Error:
         return
     assert (trace.spans.start <= trace.spans.end).all()
     assert sum(row.path_ns for row in path.rows) == path.end_ns - path.start_ns
 
 
-def fuzz() -> None:
-    # By function, since atheris does not see the imports of an editable installation.
-    for each in gc.get_objects():
-        if isinstance(each, FunctionType) and str(each.__module__).startswith(
-            "longpole.formats.logs"
-        ):
-            atheris.instrument_func(each)
-    longpole.native.__path__.insert(0, os.getcwd())
-    warnings.simplefilter("error")
-    atheris.Setup(sys.argv, read)
-    atheris.Fuzz()
-
-
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]) if sys.argv[1].isdecimal() else fuzz())
+    seeds = [random.Random(number).randbytes(1000) for number in range(100)]
+    sys.exit(run(test, ("longpole.formats.logs",), seeds, [bytes([1, 0] * 8)]))

@@ -38,7 +38,12 @@ static const char *const secret_parts[] = {
     "_SIG_",
 };
 static const char *const harmless_parts[] = {"TOKENIZER", "TOKENS", "AUTHOR_"};
-static const char *const harmless_names[] = {"_PWD_", "_OLDPWD_"};
+static const char *const harmless_names[] = {"_PWD_",
+                                             "_OLDPWD_",
+                                             "_DESKTOP_SESSION_",
+                                             "_GDMSESSION_",
+                                             "_XDG_SESSION_DESKTOP_",
+                                             "_XDG_SESSION_TYPE_"};
 static const char *const token_prefixes[] = {
     "ghp_",  "gho_",  "ghu_",  "ghs_",  "ghr_",  "github_pat_", "glpat-", "hf_", "sk-",
     "xoxa-", "xoxb-", "xoxp-", "xoxr-", "xoxs-", "AKIA",        "ASIA",   "eyJ",

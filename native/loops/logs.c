@@ -3,7 +3,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "log/format.h"
+#include "../log/format.h"
 #include "loops.h"
 
 static enum lp_type type_of(const struct lp_slot *slot)

@@ -1,10 +1,12 @@
 """Reading logs: the loops against their plain twins, and real logs after damage."""
 
+import gzip
 import io
 import random
 import re
 import shutil
 import struct
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -66,19 +68,11 @@ def plainly_paired(records):
     return calls
 
 
-class Trickle(io.BytesIO):
-    def __init__(self, data, most):
-        super().__init__(data)
-        self.most = most
-
-    def read(self, size):
-        return super().read(min(size, self.most))
-
-
 @given(RECORDS, st.integers(1, 300), st.integers(0, 3))
 def test_the_loops_agree_with_plain_python_wherever_the_pieces_end(records, piece, zeros):
-    file = Trickle(encoded(records) + bytes(16 * zeros), piece)
-    (log,) = salvage.read_runs("log", HEADER, file, Stage("", None))
+    file = io.BytesIO(encoded(records) + bytes(16 * zeros))
+    with mock.patch.object(salvage, "PIECE_BYTES", piece):
+        (log,) = salvage.read_runs("log", HEADER, file, Stage("", None))
     assert log.damage is None
     calls, marks = log.calls, log.rows(Record.MARK)
     stops = np.where(calls.stop < 0, None, np.searchsorted(marks, calls.stop))
@@ -180,6 +174,13 @@ def test_a_damaged_header_is_named(whole, tmp_path, change, said):
         True,
     )
     assert done.returncode == (2 if "Upgrade" in said else 0)
+
+
+def test_a_compressed_log_that_is_cut_off(whole, tmp_path):
+    path = damaged(whole, tmp_path, lambda data: gzip.compress(data)[:5000])
+    trace = longpole.load(path.parent)
+    assert set() < finished(trace) < finished(longpole.load(whole))
+    assert "dropped_events" in codes(trace)
 
 
 def test_damage_to_the_launcher_s_files_is_named(whole, tmp_path):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import shlex
 from collections import defaultdict
+from io import BufferedReader
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
@@ -81,7 +81,7 @@ class _Folder:
         self.reaped_at = _last_times(self.logs, Record.WOKEN, "/process-end:")
         self.python: dict[int, dict[str, bytes]] = {}
 
-    def _read_file(self, path: Path, file: IO[bytes], stage: progress.Stage) -> None:
+    def _read_file(self, path: Path, file: BufferedReader, stage: progress.Stage) -> None:
         head = file.read(layout.HEADER.size)
         if head.startswith(control.MAGIC) and (parsed := control.parse(head + file.read())):
             self.control = parsed

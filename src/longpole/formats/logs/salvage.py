@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from io import BufferedReader
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
 from longpole.errors import Error
+from longpole.formats.files import read_up_to
 from longpole.formats.logs import control, layout
 from longpole.formats.logs.layout import HEADER, SLOT, Damage, Header, Log
 from longpole.formats.logs.loops import Slots, Splitter
@@ -38,7 +39,7 @@ def read_header(path: Path, data: bytes) -> Header | None:
     return header if is_sound else None
 
 
-def read_runs(name: str, header: Header, file: IO[bytes], stage: Stage) -> list[Log]:
+def read_runs(name: str, header: Header, file: BufferedReader, stage: Stage) -> list[Log]:
     """The sound parts of what follows the header. An undamaged file is one."""
     pieces, logs = _Pieces(file, stage), list[Log]()
     while True:
@@ -64,7 +65,7 @@ def read_runs(name: str, header: Header, file: IO[bytes], stage: Stage) -> list[
 class _Pieces:
     """`data` is what has been read from the byte `at` on."""
 
-    def __init__(self, file: IO[bytes], stage: Stage) -> None:
+    def __init__(self, file: BufferedReader, stage: Stage) -> None:
         self._file, self._stage = file, stage
         self.at, self.data = HEADER.size, b""
         self._used = self.at
@@ -103,7 +104,7 @@ class _Pieces:
         self.at, self.data = self.at + size, self.data[size:]
 
     def _read_more(self) -> bool:
-        piece = self._file.read(PIECE_BYTES)
+        piece, _ = read_up_to(self._file, PIECE_BYTES)  # The header's reach shows any cut.
         if used := len(piece.rstrip(b"\0")):
             self._used = self.at + len(self.data) + used
         self.data += piece
