@@ -98,7 +98,7 @@ def main(scale: float) -> None:
     if theirs := python_with("3.11", "HolisticTraceAnalysis==0.5.0", "pandas<3", name="hta"):
         with tempfile.TemporaryDirectory() as folder:
             shutil.copy(TRAINING, folder)
-            seconds, _ = compare([*python, PATH, folder], [theirs, "-c", HTA, folder], 3)
+            seconds, _ = compare([*python, PATH, folder], [theirs, "-c", HTA, folder], 7)
         rows.append(row("Load and path of 69,000 events, s", "HolisticTraceAnalysis", seconds, 20))
     print_table("PyTorch's JSON", ["work", "ours", "against", "theirs", "ratio", "target"], rows)
 

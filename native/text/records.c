@@ -31,7 +31,8 @@ struct group {
 
 struct scan {
     const struct field *fields;
-    int64_t field_count, deepest;
+    uint64_t of_length[64]; /* A bit for each field whose key is so long, modulo 64. */
+    int64_t deepest;
     int64_t *numbers;
     struct group groups[GROUPS];
 };
@@ -132,8 +133,8 @@ static int64_t scaled(const char *at, const char *end, int places)
 static const struct field *find(const struct scan *scan, int64_t parent, const char *key,
                                 int64_t length)
 {
-    for (int64_t i = 0; parent != NONE && i < scan->field_count; i++) {
-        const struct field *field = &scan->fields[i];
+    for (uint64_t bits = scan->of_length[length % 64]; bits; bits &= bits - 1) {
+        const struct field *field = &scan->fields[__builtin_ctzll(bits)];
         if (field->length == length && field->parent == parent && *field->key == *key &&
             !memcmp(field->key, key, (size_t)length))
             return field;
@@ -229,6 +230,7 @@ static int64_t close_group(struct group *group)
 }
 
 /* Takes objects with commas between them until one is not whole and valid. Returns their number.
+ * There are at most 64 fields.
  *
  * Each gets a row in `rows`: where it starts and ends in the text, the number of its text in each
  * group, then its `columns` numbers. Such a text is its copied members, each after a comma, and
@@ -238,7 +240,9 @@ __attribute__((visibility("default"))) int64_t
 lp_scan_records(const char *text, int64_t field_count, const struct field *fields, int64_t deepest,
                 int64_t columns, int64_t *rows, char *const *groups, int64_t *sizes)
 {
-    struct scan scan = {.fields = fields, .field_count = field_count, .deepest = deepest};
+    struct scan scan = {.fields = fields, .deepest = deepest};
+    for (int64_t i = 0; i < field_count; i++)
+        scan.of_length[fields[i].length % 64] |= 1ULL << i;
     for (int i = 0; i < GROUPS; i++)
         scan.groups[i].kept = scan.groups[i].end = groups[i];
     int64_t count = 0;

@@ -18,7 +18,7 @@ from longpole.native import built_file
 ODD = NULL + 1
 """In a column of numbers: given, but in quotes, with an exponent, too large, or no number at all."""
 _COPIED, _WHOLE, _THOUSANDTHS, _ENTERED = range(4)
-_GROUPS, _TOP = 2, -2
+_GROUPS, _MOST_FIELDS, _TOP = 2, 64, -2
 
 
 class _Field(ctypes.Structure):
@@ -69,7 +69,6 @@ class Scanner:
         self, groups: Sequence[Sequence[str]] = (), numbers: Mapping[str, bool] | None = None
     ) -> None:
         self._groups, self._numbers = len(groups), dict(numbers or {})
-        assert len(groups) <= _GROUPS
         uses = {name: (_COPIED, index) for index, names in enumerate(groups) for name in names}
         for index, (name, in_thousandths) in enumerate(self._numbers.items()):
             uses[name] = _THOUSANDTHS if in_thousandths else _WHOLE, index
@@ -79,6 +78,8 @@ class Scanner:
             holder, _, key = name.rpartition(".")
             parent = outer.index(holder) if holder else _TOP
             fields.append(_Field(key.encode(), len(key.encode()), parent, *use))
+        assert len(groups) <= _GROUPS
+        assert len(fields) <= _MOST_FIELDS
         self._fields = (_Field * len(fields))(*fields)
 
     def scan(self, text: bytes) -> Records:
