@@ -1,6 +1,7 @@
 """Databases that are damaged, unfinished or not to be trusted, and faults while we write one."""
 
 import os
+import pickle
 import resource
 import shutil
 import signal
@@ -186,7 +187,8 @@ def test_large_files_give_the_same_by_threads_and_with_side_tables_read_later(
 
     shutil.move(tmp_path / "run", tmp_path / "moved")
     for name, trace in ("plain", plain), ("later", later):
-        write_recording(list(trace.by_process())[1], tmp_path / name)
+        part = pickle.loads(pickle.dumps(list(trace.by_process())[1]))
+        write_recording(part, tmp_path / name)
     for view in "regions", "region_args", "kernels":
         query = f"SELECT * FROM {view}"
         assert sql(tmp_path / "later", query) == sql(tmp_path / "plain", query) != []

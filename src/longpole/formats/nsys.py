@@ -12,7 +12,7 @@ import numpy as np
 
 from longpole.formats.records import Records, add_arguments
 from longpole.formats.sniff import Sniff
-from longpole.formats.sqlite import Columns, Database, open_database
+from longpole.formats.sqlite import Columns, Database, each_database
 from longpole.model.builder import Builder
 from longpole.model.columns import I64, NULL, locate, or_else, per_distinct, pick
 from longpole.model.events import DETACHED, MARKER, UNFINISHED
@@ -48,16 +48,13 @@ def recognises(file: Sniff) -> bool:
 
 
 def read(paths: list[Path], builder: Builder) -> None:
-    for path in paths:
-        with open_database(path) as database:
-            for notice in database.warnings:
-                builder.warn(notice.code, notice.message)
-            _File(path, database, builder).read()
+    for database in each_database(paths, builder.warn):
+        _File(database, builder).read()
 
 
 class _File:
-    def __init__(self, path: Path, database: Database, builder: Builder) -> None:
-        self.path, self.database, self.builder = path, database, builder
+    def __init__(self, database: Database, builder: Builder) -> None:
+        self.path, self.database, self.builder = database.path, database, builder
         self.strings = database.columns("StringIds", builder.text, ["id"], ["value"])
         geometry = " ".join(f"{size}{axis}" for size in ("grid", "block") for axis in "XYZ")
         memory = "staticSharedMemory dynamicSharedMemory localMemoryPerThread"

@@ -9,7 +9,7 @@ import numpy as np
 
 from longpole.formats.records import Records, add_arguments
 from longpole.formats.sniff import Sniff
-from longpole.formats.sqlite import Columns, Database, open_database
+from longpole.formats.sqlite import Columns, Database, each_database
 from longpole.model.builder import Builder
 from longpole.model.columns import I64, NULL, Bool, locate, per_distinct, pick
 from longpole.model.events import MARKER
@@ -31,16 +31,13 @@ def recognises(file: Sniff) -> bool:
 
 
 def read(paths: list[Path], builder: Builder) -> None:
-    for path in paths:
-        with open_database(path) as database:
-            for notice in database.warnings:
-                builder.warn(notice.code, notice.message)
-            _File(path, database, builder).read()
+    for database in each_database(paths, builder.warn):
+        _File(database, builder).read()
 
 
 class _File:
-    def __init__(self, path: Path, database: Database, builder: Builder) -> None:
-        self.path, self.database, self.builder = path, database, builder
+    def __init__(self, database: Database, builder: Builder) -> None:
+        self.path, self.database, self.builder = database.path, database, builder
         self.calls = self._table("api", "id pid tid start end apiName_id args_id")
         self.ops = self._table("op", "id gpuId queueId start end description_id opType_id")
         links = self._table("api_ops", "api_id op_id")

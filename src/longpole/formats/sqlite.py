@@ -95,6 +95,14 @@ def open_database(path: Path) -> Iterator[Database]:
                 database.close()
 
 
+def each_database(paths: Iterable[Path], warn: Callable[[str, str], None]) -> Iterator[Database]:
+    for path in paths:
+        with open_database(path) as database:
+            for notice in database.warnings:
+                warn(notice.code, notice.message)
+            yield database
+
+
 class _Stored(NamedTuple):
     type: str
     has_default: bool

@@ -75,9 +75,6 @@ class Table:
                         del vars(self)["_read"]
             return object.__getattribute__(self, name)
 
-    def __getstate__(self) -> dict[str, NDArray[Any]]:
-        return self.columns()
-
     @classmethod
     def concat(cls: type[T], parts: Sequence[T]) -> T:
         parts = parts or [cls.of(**dict.fromkeys(cls.names(), ()))]

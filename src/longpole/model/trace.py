@@ -20,6 +20,7 @@ from longpole.model.columns import (
     U8,
     Bool,
     Ints,
+    Table,
     expand_ranges,
     locate,
     locate_rows,
@@ -84,6 +85,7 @@ class Trace(Displayed):
     tracks: list[Track]
     labels: list[Label]
     texts: list[str]
+    """It grows when a side table that was left unread is first used."""
     spans: Spans
     instants: Instants
     series: list[Series]
@@ -106,6 +108,12 @@ class Trace(Displayed):
 
     def __repr__(self) -> str:
         return f"<Trace of {len(self.spans):,} spans on {len(self.tracks):,} tracks>"
+
+    def __getstate__(self) -> dict[str, object]:
+        for table in vars(self).values():
+            if isinstance(table, Table):
+                table.columns()  # One that is unread adds to `texts` as it is read.
+        return vars(self)
 
     @property
     def warnings(self) -> list[Notice]:
