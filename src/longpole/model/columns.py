@@ -261,7 +261,7 @@ def group_rows(*columns: Ints | Bool) -> tuple[I64, I64]:
 
 def _numbered(columns: Sequence[Ints | Bool]) -> tuple[I64, I32]:
     """The same in order of first appearance."""
-    varying = [column for column in columns if len(column) and column.min() != column.max()]
+    varying = [c for c in columns if len(c) and not is_constant(c) and (c != c[0]).any()]
     if not varying:
         return np.zeros(min(len(columns[0]), 1), np.int64), np.zeros(len(columns[0]), np.int32)
     number = loops.Numbering(len(varying)).add(*varying)

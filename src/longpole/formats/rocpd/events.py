@@ -6,7 +6,17 @@ import numpy as np
 
 from longpole.formats.rocpd import extensions
 from longpole.formats.rocpd.output import TableWriter
-from longpole.model.columns import I64, NULL, Ints, Text, locate, per_distinct, pick
+from longpole.model.columns import (
+    I64,
+    NULL,
+    Ints,
+    Text,
+    is_constant,
+    joined,
+    locate,
+    per_distinct,
+    pick,
+)
 from longpole.model.domains import amd_category
 from longpole.model.events import DETACHED, FRAGMENT, SEVERED, Kind
 from longpole.model.trace import Trace
@@ -46,13 +56,13 @@ class EventRows:
     def __init__(self, trace: Trace, strings: Strings) -> None:
         self._trace, self._strings = trace, strings
         spans, instants = trace.spans, trace.instants
-        self._origin_row = np.full(len(spans) + len(instants), -1)
+        self._origin_row = np.full(len(spans) + len(instants), -1, np.int32)
         self._origin_row[trace.origins.event] = np.arange(len(trace.origins))
-        self._all = np.arange(len(self._origin_row))
-        self._label = np.concatenate([spans.label, instants.label])
+        self._all = np.arange(len(self._origin_row), dtype=np.int32)
+        self._label = joined([spans.label, instants.label])
         self._flags = np.concatenate([spans.flags, np.zeros(len(instants), np.uint8)])
-        ids = fill_ids(self.origin("event_id", self._all))
-        self.span_ids, self.instant_ids = ids[: len(spans)], ids[len(spans) :]
+        self._ids = fill_ids(self.origin("event_id", self._all))
+        self.span_ids, self.instant_ids = self._ids[: len(spans)], self._ids[len(spans) :]
         self._sites: dict[tuple[str, int], int] = {}
         self._json = ["{}"]
 
@@ -61,11 +71,15 @@ class EventRows:
         return list(self._sites)
 
     def origin(self, column: str, events: Ints, missing: int = NULL) -> I64:
+        if not len(self._trace.origins):
+            return np.broadcast_to(np.int64(missing), len(events))
         values = getattr(self._trace.origins, column).astype(np.int64, copy=False)
         return pick(values, self._origin_row[events], missing)
 
-    def origin_json(self, column: str, events: Ints) -> Text:
+    def origin_json(self, column: str, events: Ints) -> Text | str:
         texts = self.origin(column, events, -1)
+        if is_constant(texts):
+            return self._given(texts[0])
         return Text(per_distinct(lambda text: self._keep(self._given(text)), texts), self._json)
 
     def name_ids(self, spans: Ints) -> I64:
@@ -96,7 +110,7 @@ class EventRows:
         given_place = self.origin("line_info", self._all, -1)
         tables.columns(
             "event",
-            id=np.concatenate([self.span_ids, self.instant_ids]),
+            id=self._ids,
             category_id=per_distinct(category_id, self._label, self._flags & FRAGMENT),
             stack_id=stack,
             parent_stack_id=parent_stack,
@@ -126,12 +140,13 @@ class EventRows:
         needs_id[: len(spans)] &= ~on_device
         last = stack.max(initial=0, where=stack < _LARGEST_ID)
         stack[needs_id] = last + 1 + np.arange(np.count_nonzero(needs_id))
-        parent = np.zeros(len(stack), np.int64)
-        parent[: len(spans)] = np.where(
-            on_device, stack[: len(spans)], pick(stack, spans.parent, 0)
+        parent = pick(
+            stack, joined([spans.parent, np.full(len(stack) - len(spans), -1, np.int32)]), 0
         )
-        given = self.origin("parent_stack_id", self._all)
-        return stack, np.where(self._origin_row >= 0, given, parent)
+        work, origins = np.flatnonzero(on_device), self._trace.origins
+        parent[work] = stack[work]
+        parent[origins.event] = origins.parent_stack_id
+        return stack, parent
 
     def _line_info(self, given: int, label: int) -> int:
         described = self._trace.labels[label]
