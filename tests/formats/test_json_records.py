@@ -95,3 +95,11 @@ def test_more_distinct_members_than_the_scanner_remembers():
         Scanner([["a"]]).scan(json.dumps([{"a": n} for n in values])[1:].encode()).groups
     )
     assert [json.loads(as_object(texts[index]))["a"] for index in which] == values
+
+
+def test_more_records_than_one_scan_takes(tmp_path):
+    (path := tmp_path / "a.json").write_text('[{"a": NaN}' + "{}" * 20_000 + ",{}" * 20_000 + "]")
+    places = {(): reader.Listed(len)}
+    assert (
+        sum(reader.read_json(path, Builder(), "test", reader.Batches[int], places).parts) == 40_001
+    )

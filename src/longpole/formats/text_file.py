@@ -16,7 +16,7 @@ from longpole.formats.files import open_input, read_up_to
 from longpole.limits import LONGEST_NAME
 from longpole.model.units import count
 
-_PIECE = 1 << 18
+_PIECE = 1 << 16
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 

@@ -16,8 +16,8 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from longpole.errors import Error
-from longpole.formats.json_stream.cursor import WINDOW, Cursor
-from longpole.formats.json_stream.records import Records, Scanner
+from longpole.formats.json_stream.cursor import Cursor
+from longpole.formats.json_stream.records import MOST_RECORDS, Records, Scanner
 from longpole.formats.json_stream.repair import DamageError, Repairer, too_deep
 from longpole.formats.text_file import TextFile, open_text
 from longpole.model.builder import Builder
@@ -181,7 +181,7 @@ class _Reader:
 
     def _repaired(self) -> Iterator[str]:
         """The slow way, from a record that the scanner refused. It goes on, as damage comes in runs."""
-        cursor, stop = self.cursor, self.cursor.place + WINDOW
+        cursor, stop = self.cursor, self.cursor.place + MOST_RECORDS
         while (first := self._next_record()) != "]" and cursor.place < stop:
             start = cursor.place
             try:

@@ -17,6 +17,8 @@ from longpole.native import built_file
 
 ODD = NULL + 1
 """In a column of numbers: given, but in quotes, with an exponent, too large, or no number at all."""
+MOST_RECORDS = 1 << 14
+"""In one scan."""
 _COPIED, _WHOLE, _THOUSANDTHS, _ENTERED = range(4)
 _GROUPS, _MOST_FIELDS, _TOP = 2, 64, -2
 
@@ -84,7 +86,7 @@ class Scanner:
 
     def scan(self, text: bytes) -> Records:
         """The records with which the text begins."""
-        rows = np.empty((len(text) // 3 + 1, 2 + _GROUPS + len(self._numbers)), np.int64)
+        rows = np.empty((MOST_RECORDS, 2 + _GROUPS + len(self._numbers)), np.int64)
         groups = [np.empty(len(text), np.uint8) for _ in range(_GROUPS)]
         sizes, scan_records = np.empty(_GROUPS, np.int64), _library().lp_scan_records
         scan_records.restype = ctypes.c_int64
@@ -94,6 +96,7 @@ class Scanner:
             self._fields,
             ctypes.c_int64(DEEPEST_NESTING),
             ctypes.c_int64(len(self._numbers)),
+            ctypes.c_int64(MOST_RECORDS),
             rows.ctypes,
             (ctypes.c_void_p * _GROUPS)(*(group.ctypes.data for group in groups)),
             sizes.ctypes,
