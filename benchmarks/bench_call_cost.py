@@ -4,7 +4,7 @@ import tempfile
 
 from harness import best_of, print_table, python_with, under_longpole
 
-ROUNDS = 5
+ROUNDS = 9
 PROGRAM = """
 import sys, time
 
@@ -23,7 +23,8 @@ if sys.argv[1] == "cProfile":
 if sys.argv[1] == "VizTracer":
     import viztracer
     viztracer.VizTracer(verbose=0).start()
-print(min(loop(100_000) for _ in range(3)), flush=True)
+# Each loop fills a whole number of the chunks that a log grows by, so none escapes that cost.
+print(min(loop(1 << 17) for _ in range(5)), flush=True)
 __import__("os")._exit(0)
 """
 

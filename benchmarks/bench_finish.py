@@ -55,7 +55,7 @@ def main(scale: float) -> None:
         rounds = [[after_exit(command, folder) for command in commands] for _ in range(2)]
         rows = longpole.summary(longpole.load(folder / "out")).rows
         counted = next(row.calls for row in rows if row.name == "leaf")
-        if not counted == occurrences(folder / "out.json", b'"leaf (') == calls // 5 * 4:
+        if not counted == occurrences(folder / "out.json", b'"name": "leaf (') == calls // 5 * 4:
             sys.exit("The two recordings do not both hold every call.")
     ours, theirs = map(min, zip(*rounds, strict=True))
     print_table(

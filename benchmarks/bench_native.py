@@ -29,7 +29,7 @@ def main() -> None:
                 "a ROCTx push and pop under longpole": [*ours, ranges],
                 "a call under longpole --exact": [*ours, calls],
             },
-            rounds=3,
+            rounds=5,
         )
     peer = times["a call under uftrace"]
     rows = [[what, f"{ns:.0f}", f"{ns / peer:.2f}"] for what, ns in times.items()]

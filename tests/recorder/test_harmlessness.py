@@ -1,6 +1,8 @@
 """Whatever happens to the recording, the program goes on."""
 
+import functools
 import os
+import resource
 import subprocess
 import sys
 
@@ -74,6 +76,15 @@ def test_a_full_disk_stops_the_recording_and_keeps_the_logs(tmp_path):
     assert "The logs are kept" in done.stderr
     assert [path.name for path in (tmp_path / "kept").iterdir()] == ["logs"]
     assert "No space left on device" in cli("summary", tmp_path / "kept").stdout
+
+
+def test_a_package_that_fails_halfway_leaves_only_the_logs(tmp_path):
+    """The parent's database fits under the limit, and the child's does not."""
+    source = f"{EMIT}\n    import os\n    os.wait() if os.fork() else emit(8000)"
+    limit = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (600_000, 600_000))
+    recorded = record(tmp_path, source, flags=["--markers-only"], preexec_fn=limit)
+    assert "The logs are kept" in recorded.stderr
+    assert (os.listdir(recorded.folder), calls(recorded.trace)) == (["logs"], {"range": 8000})
 
 
 def test_signal_handlers_run_and_their_exceptions_arrive(tmp_path, python):

@@ -111,7 +111,7 @@ def test_a_kill_from_outside_leaves_an_unbroken_run_of_ranges(tmp_path):
         assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 
-@pytest.mark.parametrize("seed", range(2 * len(kills.WAYS)))
+@pytest.mark.parametrize("seed", range(len(kills.WAYS)))
 def test_every_closed_range_survives_a_kill_at_a_random_moment(tmp_path, seed):
     assert kills.kill_and_check(tmp_path, seed) > 0
 

@@ -184,6 +184,17 @@ def test_at_the_size_limit_stored_and_dropped_add_up(tmp_path):
         assert loss in cli(command, recorded.folder).stdout
 
 
+def test_calls_that_take_one_slot_count_in_full_towards_the_size_limit(tmp_path):
+    source = "def tiny(): pass\nfor _ in [0] * 100_000: tiny()"
+    flags = ["--exact", "--include-function", "tiny", "--max-size", "5MB"]
+    recorded = record(tmp_path, source, flags=flags)
+    dropped = 100_000 - calls(recorded.trace)["tiny"]
+    assert re.search(
+        rf"{dropped:,} calls and 0 markers were dropped, from [\d.]+ s", recorded.stderr
+    )
+    assert 2.5e6 < sum(path.stat().st_size for path in recorded.folder.iterdir()) <= 5e6
+
+
 def test_instrumented_functions_get_demangled_names(tmp_path):
     library = compiled(
         tmp_path,
