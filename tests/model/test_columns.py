@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longpole.model.columns import NULL, group_rows, locate, pick
+from longpole.model.columns import NULL, best_of_each, group_rows, locate, pick
 
 ids = st.one_of(
     st.lists(st.integers(-3, 9)),
@@ -36,3 +36,10 @@ def test_groups_are_numbered_in_sorted_order(left, right):
     distinct = sorted(set(rows))
     assert firsts.tolist() == [rows.index(row) for row in distinct]
     assert group.tolist() == [distinct.index(row) for row in rows]
+
+
+@given(ids, st.lists(st.integers(-2, 2)))
+def test_the_best_of_each_group_is_the_first_with_its_highest_score(groups, scores):
+    rows = list(zip(groups, scores, strict=False))
+    expected = [rows.index(max(r for r in rows if r[0] == g)) for g in sorted({g for g, _ in rows})]
+    assert best_of_each(*array(rows).reshape(-1, 2).T).tolist() == expected

@@ -344,5 +344,10 @@ def max_by(group: Ints, values: Ints, groups: int) -> I64:
 
 def best_of_each(group: Ints, score: NDArray[Any]) -> I64:
     """The row with the highest score in each group that has rows; the first of them on a tie."""
-    order = np.lexsort((-score, group))
-    return order[run_starts(group[order])]
+    groups = int(group.max(initial=-1)) + 1
+    if score.dtype != np.int64 or group.min(initial=0) < 0 or groups > 4 * len(group):
+        order = np.lexsort((-score, group))
+        return order[run_starts(group[order])]
+    rows = np.flatnonzero(score == max_by(group, score, groups)[group])
+    first = min_by(group[rows], rows, groups)
+    return first[first < len(group)]
