@@ -1,22 +1,15 @@
-"""Fuzz the JSON scanner under sanitizers, the salvage, and the readers: python fuzz/fuzz_json.py SECONDS.
+"""Fuzz the readers of JSON traces: python fuzz/fuzz_json_readers.py SECONDS.
 
-An input's first byte says what the rest is: a file for the readers, a recipe for a valid file with odd
-values, or records to compare with the standard parser.
+An input's first byte says what the rest is: a file, or a recipe for a valid file with odd values.
 """
 
 import json
 import random
 import sys
-from pathlib import Path
-from typing import Any
 
 from running import check_reading, run
 
-from longpole import Error
 from longpole.formats import inputs  # noqa: F401
-from longpole.formats.chrome.events import SCANNER
-from longpole.formats.json_stream import reader
-from longpole.model.builder import Builder
 
 PLACE = {"pid": 1, "tid": 2, "ts": 1.5}
 EVENTS = [
@@ -115,45 +108,13 @@ def from_recipe(recipe: bytes) -> bytes:
     return json.dumps(document).encode()
 
 
-def refuse(word: str) -> None:
-    raise ValueError(word)
-
-
-def compare(data: bytes) -> None:
-    """What the scanner takes is valid. What is valid, the reader leaves as it is."""
-    for start, end in SCANNER.scan(data).bounds:
-        json.loads(data[start:end].decode("latin-1"), parse_constant=refuse, parse_int=float)
-    Path("input").write_bytes(data := b"[%b]" % data)
-    builder, places = Builder(), {(): reader.Listed(lambda records: records.text)}
-    try:
-        batches = reader.read_json(Path("input"), builder, "list", reader.Batches[Any], places)
-    except Error as error:
-        if "nested over" in str(error):
-            return
-        found = None
-    else:
-        found = json.loads(b"[%b]" % b",".join(filter(None, batches.parts)), parse_int=float)
-    try:
-        expected = json.loads(data.decode(), parse_constant=refuse, parse_int=float)
-        json.dumps(expected, ensure_ascii=False).encode()
-    except (ValueError, RecursionError):
-        return
-    # A key that repeats can hide a value that needs repair, so only the result is compared.
-    assert found == expected or not all(isinstance(record, dict) for record in expected)
-
-
 def test(data: bytes) -> None:
-    if data[:1] in (b"F", b"R") and data[1:]:
-        reader._BATCH = 1000
+    if data[1:]:
         check_reading(data[1:] if data[:1] == b"F" else from_recipe(data[1:]))
-    else:
-        reader._BATCH = data[0] + 1 if data else 1  # So that batches end everywhere.
-        compare(data[1:])
 
 
 if __name__ == "__main__":
     seeds = [b"R" + random.Random(number).randbytes(7) for number in range(300)]
     seeds += [b"F" + json.dumps(document).encode() for document in DOCUMENTS]
-    seeds += [b"\xff" + json.dumps(EVENTS[n : n + 2])[1:-1].encode() for n in range(len(EVENTS))]
     ours = "json_stream", "chrome", "rocprofv3.json", "call_chain", "text_file"
-    sys.exit(run(test, tuple(f"longpole.formats.{name}" for name in ours), seeds, WORDS, "text"))
+    sys.exit(run(test, tuple(f"longpole.formats.{name}" for name in ours), seeds, WORDS))
