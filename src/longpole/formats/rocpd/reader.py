@@ -18,7 +18,7 @@ from longpole.formats.sniff import Sniff
 from longpole.formats.sqlite import Columns, with_interned
 from longpole.model import domains
 from longpole.model.builder import Builder
-from longpole.model.columns import I32, I64, NULL, U8, Ints, per_distinct, pick
+from longpole.model.columns import I32, I64, NULL, U8, Ints, or_else, per_distinct, pick
 from longpole.model.events import DETACHED, Kind
 from longpole.native.loops import Numbering
 
@@ -142,11 +142,15 @@ class _Recording:
 
     def _events_of(self, ids: I64) -> tuple[I32, I64]:
         """The shape of each event or -1, and its correlation id."""
-        events = self.events
-        row = self.references.follow("event", events.columns["id"], ids)
-        stack = pick(events.columns["stack_id"], row, 0)
-        stack[stack == NULL] = 0
-        return pick(events.shape, row), stack
+        known, stack = self.events.columns["id"], self.events.columns["stack_id"]
+        # A writer mostly adds a table's rows and their events together, so those are one run.
+        first = int(np.searchsorted(known, ids[0])) if len(ids) else 0
+        if np.array_equal(known[(run := slice(first, first + len(ids)))], ids):
+            shape, stack = self.events.shape[run], stack[run]
+        else:
+            row = self.references.follow("event", known, ids)
+            shape, stack = pick(self.events.shape, row), pick(stack, row, 0)
+        return shape, or_else(stack, 0) if stack.min(initial=0) == NULL else stack
 
     def _labels(
         self, kind: Kind, names: I64, name: Ints, style: I32, category: str = ""
