@@ -157,20 +157,23 @@ void lp_file_note_reach(const struct lp_file *file, const struct lp_slot *used_u
     __atomic_store_n(&file->header->reach, file->size - file->chunk_size + used, __ATOMIC_RELEASE);
 }
 
-/* Gives back the space after `used_up_to`, unless that is NULL. */
-void lp_file_close(struct lp_file *file, const struct lp_slot *used_up_to)
+/* Gives back the space after `used_up_to`, unless that is NULL. The file is forgotten before it is
+ * unmapped, because a signal handler counts its loss in the header at any time. */
+void lp_file_close(struct lp_file *open_file, const struct lp_slot *used_up_to)
 {
-    if (!file->header)
+    struct lp_file file = *open_file;
+    *open_file = (struct lp_file){0};
+    atomic_signal_fence(memory_order_seq_cst);
+    if (!file.header)
         return;
-    int fd = used_up_to && file->size > page_size() ? open_log(file, 0) : -1;
+    int fd = used_up_to && file.size > page_size() ? open_log(&file, 0) : -1;
     if (fd >= 0) {
-        lp_file_note_reach(file, used_up_to);
-        syscall(SYS_ftruncate, fd, file->header->reach);
+        lp_file_note_reach(&file, used_up_to);
+        syscall(SYS_ftruncate, fd, file.header->reach);
         syscall(SYS_close, fd);
     }
-    unmap_chunk(file);
-    munmap(file->header, page_size());
-    *file = (struct lp_file){0};
+    unmap_chunk(&file);
+    munmap(file.header, page_size());
 }
 
 struct lp_control *lp_map_control(const char *folder)

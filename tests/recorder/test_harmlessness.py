@@ -274,6 +274,32 @@ def test_a_robust_mutex_past_recovery_and_a_jump_out_of_a_read(tmp_path):
     assert wait.end <= job.start
 
 
+def test_a_signal_handler_that_records_while_its_thread_ends(tmp_path):
+    source = """
+        #define _GNU_SOURCE
+        #include <pthread.h>
+        #include <signal.h>
+        #include <stdatomic.h>
+        [[gnu::weak]] void roctxMarkA(const char *);
+        static atomic_int signals_left;
+        static void on_signal(int number) { roctxMarkA("handler"); }
+        static void *work(void *unused) { roctxMarkA("thread"); signals_left = 300; return unused; }
+        int main(void) {
+            signal(SIGUSR1, on_signal);
+            for (int i = 0; i < 100; i++) {
+                pthread_t thread;
+                signals_left = 0;
+                pthread_create(&thread, 0, work, 0);
+                while (!signals_left) sched_yield();
+                while (signals_left--) pthread_kill(thread, SIGUSR1);
+                pthread_join(thread, 0);
+            }
+        }
+    """
+    recorded = record_command(tmp_path, compiled(tmp_path, source, "-std=gnu2x", "-fPIC"))
+    assert calls(recorded.trace)["thread"] == 100
+
+
 def test_a_stack_100_000_deep(tmp_path):
     source = """
         #include <pthread.h>

@@ -103,7 +103,7 @@ def test_the_gil_is_kept_apart_from_a_lock(tmp_path, python):
 
 def test_contended_locks_of_every_kind_keep_working(tmp_path, python):
     source = """
-        import logging, queue, sys, threading
+        import logging, queue, sys, threading, time
         sys.setswitchinterval(1e-4)
         lock, again, condition = threading.Lock(), threading.RLock(), threading.Condition()
         items, counter = queue.Queue(), 0
@@ -119,7 +119,9 @@ def test_contended_locks_of_every_kind_keep_working(tmp_path, python):
         def add(number): return sum([number, 1])
         logging.getLogger().addHandler(logging.NullHandler())
         threads = [threading.Thread(target=bump) for _ in range(4)]
-        [thread.start() for thread in threads]
+        with lock:  # On a busy machine they might otherwise run one after another.
+            [thread.start() for thread in threads]
+            time.sleep(0.05)
         [thread.join() for thread in threads]
         print(counter, items.qsize())
     """
