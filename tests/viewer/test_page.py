@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import longpole
 from support.commands import LONGPOLE, cli, compiled, record_command, refusal, tool
-from support.traces import MS, Kineto
+from support.traces import MS, Kineto, codes
 
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\"> {{ 7*7 }}"
 GUTTER, PATH_ROW = 210, 30
@@ -156,6 +156,7 @@ def test_sampled_stacks_and_a_thread_without_calls_are_shown(visit, tmp_path):
         int main(void) { pthread_t thread; pthread_create(&thread, 0, spin, 0); pthread_join(thread, 0); }
     """
     trace = record_command(tmp_path, compiled(tmp_path, source), flags=["--sample", "997"]).trace
+    assert "cut_stacks" not in codes(trace)
     longpole.report(trace, tmp_path / "r.html")
     page = visit((tmp_path / "r.html").as_uri())
     page.get_by_label("Sampled stacks").check()

@@ -68,6 +68,11 @@ def _add_waits(graph: GraphBuilder, signals: Signals, waits: I64, key: I64, obje
         objects, lambda text: text.startswith(_ENDED_BY_EXIT) and not text.endswith(":room")
     )
     is_close = may_be_exit & (pick(signals.size, signal) == 0)
+    # Data that came during the wait had ended it before the close could.
+    wrote = is_close & (pick(signals.key, signal - 1) == key) & (pick(signals.size, signal - 1) > 0)
+    wrote &= pick(signals.time, signal - 1, NULL) >= start
+    signal[wrote] -= 1
+    is_close &= ~wrote
     earliest = np.maximum(start, end - _LONGEST_EXIT_NS)
     exit = signals.last_exit(
         trace, track, np.maximum(earliest, pick(signals.time, signal, NULL)), end

@@ -25,6 +25,8 @@ _MAPPED, _LOST, _NAMED, _FORKED, _SAMPLE = 1, 2, 3, 7, 9
 _IN_KERNEL, _BY_EXEC = 1, 1 << 13
 _RECORD = struct.Struct("<IHH")
 _FIRST_MARKER = 2**64 - 4095
+_PROBE = "liblongpole-preload"
+_ROOTS = "libc.", "libpthread", "ld-", _PROBE
 _MOSTLY_WHOLE = 0.1
 
 
@@ -123,10 +125,11 @@ class _Samples:
             if (frame := self._frame(self.spaces[pid], address - (depth > 0))) is None:
                 break
             frames.append(frame)
+        is_whole = len(frames) > 1 and frames[-1][1].startswith(_ROOTS)
+        # Threads start in our probe, which is no part of the program.
+        frames = frames[:1] + [frame for frame in frames[1:] if not frame[1].startswith(_PROBE)]
         names = ["[kernel]"] * in_kernel + [name for name, _ in frames] or ["[unknown]"]
-        self.cut += "main" not in names and not (
-            len(frames) > 1 and frames[-1][1].startswith(("libc.", "libpthread", "ld-"))
-        )
+        self.cut += not is_whole and "main" not in names
         label = self.builder.label(Kind.CALL, events.SAMPLED, names[0])
         self.rows.append(
             (
