@@ -73,6 +73,16 @@ static int64_t number_at(const uint8_t *bytes, int size)
     return (int64_t)(word_at(bytes) >> (64 - 8 * size));
 }
 
+/* Headers and texts are mostly too short to be worth a call. */
+static inline bool are_equal(const uint8_t *a, const uint8_t *b, uint64_t size)
+{
+    if (size > 16)
+        return !memcmp(a, b, size);
+    if (size >= 8)
+        return word_at(a) == word_at(b) && word_at(a + size - 8) == word_at(b + size - 8);
+    return !size || !((word_at(a) ^ word_at(b)) >> (64 - 8 * size));
+}
+
 static inline uint64_t take_varint(const uint8_t **at)
 {
     uint64_t value = 0;
@@ -214,7 +224,7 @@ static enum lp_status gather(struct lp_reader *r, const uint8_t *start, int64_t 
 /* Finds where in a record each field is. Afterwards all of them lie within its size. */
 static enum lp_status place_fields(struct lp_reader *r, const uint8_t *record, uint64_t size)
 {
-    if (r->header_size && size == r->record_size && !memcmp(record, r->header, r->header_size))
+    if (r->header_size && size == r->record_size && are_equal(record, r->header, r->header_size))
         return LP_MORE;
     const uint8_t *at = record;
     uint64_t header_size = take_varint(&at), offset = header_size;
@@ -241,11 +251,12 @@ static enum lp_status place_fields(struct lp_reader *r, const uint8_t *record, u
     return column < r->least_columns ? LP_UNUSUAL : LP_MORE;
 }
 
-static bool is_text(const struct lp_texts *texts, int64_t number, const uint8_t *text, int64_t size)
+static inline bool is_text(const struct lp_texts *texts, int64_t number, const uint8_t *text,
+                           int64_t size)
 {
     int64_t start = texts->bounds[number];
     return texts->bounds[number + 1] - start == size &&
-           !memcmp(texts->bytes + start, text, (size_t)size);
+           are_equal(texts->bytes + start, text, (uint64_t)size);
 }
 
 static uint64_t hash_of(const uint8_t *text, int64_t size, uint64_t seed)

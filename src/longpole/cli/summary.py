@@ -49,7 +49,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    from longpole.cli.screen import Screen
     from longpole.model.kernel_names import with_kernel_names
 
     outputs.check_json(options)
@@ -73,6 +72,8 @@ def main(options: argparse.Namespace) -> int:
     elif options.json:
         common.print_json(result)
     else:
+        from longpole.cli.screen import Screen
+
         screen = Screen(options.top)
         _show_names(screen, result, options)
         _show_sampled(screen, result)
