@@ -259,3 +259,20 @@ def test_rocpd_keeps_each_instance(tmp_path):
     ]
     with pytest.raises(longpole.Error, match="does not place"):
         longpole.counters(trace, "select(A,[DIMENSION_XCC=[0]])")
+
+
+def test_a_rate_is_that_of_the_totals_and_of_the_pass_that_counted_it(tmp_path):
+    for number, (counter, lengths) in enumerate([("OTHER", [900, 900]), ("BUSY", [10, 90])]):
+        with longpole.Writer(tmp_path / f"{number}.db", pid=number + 1) as out:
+            gpu = out.agent("GPU", name="gfx942")
+            symbol, counted = out.kernel_symbol("k"), out.counter(counter, gpu)
+            for id, length in enumerate(lengths, 1):
+                start = 10_000 * number + 1000 * id
+                out.counter_value(
+                    out.dispatch(symbol, start, start + length, agent=gpu, dispatch_id=id),
+                    counted,
+                    10,
+                )
+    result = longpole.counters(longpole.load(tmp_path), "share=BUSY / duration_ns")
+    assert [call.values["share"] for call in result.calls()] == [10 / 10, 10 / 90]
+    assert result.rows[0].values["share"] == 20 / 100

@@ -51,6 +51,7 @@ class Evaluator:
         self._definitions, self._constants, self._known = definitions, constants, dict(collected)
         self._route: list[str] = []
         self._depth = 0
+        self.used: set[str] = set()
         # TCC_HIT_sum may stand for reduce(TCC_HIT,sum) in another counter's definition.
         self._collected_as: dict[Node, Values] = {}
         for name, values in collected.items():
@@ -79,6 +80,7 @@ class Evaluator:
             return _combine(node, *operands)
 
     def _named(self, node: Node, name: str) -> Values:
+        self.used.add(name)
         if name in self._known:
             return self._known[name]
         check_route(node, self._route, name)

@@ -24,6 +24,7 @@ from longpole.model.system import Agent
 from longpole.model.trace import Trace
 from longpole.notices import Notice
 
+_DURATION = "duration_ns"
 _NAMED = re.compile(r"\s*([A-Za-z_]\w*)\s*=(.*)", re.DOTALL)
 
 
@@ -34,7 +35,7 @@ class CounterRow:
     calls: int
     mean_ns: float
     values: dict[str, float | None]
-    """Each the mean over the calls that have it."""
+    """A counter's mean over the calls that have it, and the metrics of those means."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def counters(
 ) -> Counters:
     """A metric is a derived counter's name, an expression, or NAME=EXPRESSION."""
     metrics = [metrics] if isinstance(metrics, str) else list(metrics)
-    calls, values, names, warnings = join_passes(trace)
+    calls, values, took, names, warnings = join_passes(trace)
     if not len(calls):
         raise Error(
             "the trace holds no counter values. Record with --pmc, and mark the ranges to count."
@@ -97,20 +98,20 @@ def counters(
     }
     wanted = dict(map(_titled, metrics)) if metrics else _asked_for(trace)
     derived = {title: np.full(len(calls), np.nan) for title in wanted}
+    labels, group = np.unique(trace.spans.label[calls.span], return_inverse=True)
+    # Each call gets its name's value here, so that a mean weighs the agents by their calls.
+    typical = {title: np.full(len(calls), np.nan) for title in wanted}
     failures: dict[str, list[Error]] = {title: [] for title in wanted}
     for agent, rows in _by_agent(trace, calls) if wanted else ():
-        evaluator = _evaluator(
-            trace,
-            calls,
-            rows,
-            values,
-            names,
-            agent,
-            definitions or Definitions(None, extra_counters),
-        )
+        files = definitions or Definitions(None, extra_counters)
+        each = _Inputs.of(trace, calls, rows, values, took, names, agent, files)
+        means = each.averaged(group[rows], len(labels))
         for title, formula in wanted.items():
             try:
-                derived[title][rows] = evaluator.evaluate(parse(formula)).total()
+                derived[title][rows] = each.evaluate(formula)
+                typical[title][rows] = np.broadcast_to(means.evaluate(formula), len(labels))[
+                    group[rows]
+                ]
             except Error as error:
                 failures[title].append(error)
     for title, errors in failures.items():
@@ -127,7 +128,7 @@ def counters(
     return Counters(
         names,
         list(derived),
-        _by_name(trace, calls, columns | derived),
+        _by_name(trace, calls, columns | typical),
         own + warnings,
         trace,
         calls,
@@ -167,39 +168,80 @@ def _by_agent(trace: Trace, calls: Calls) -> Iterator[tuple[Agent | None, I64]]:
         )
 
 
-def _evaluator(
-    trace: Trace,
-    calls: Calls,
-    rows: I64,
-    values: CounterValues,
-    names: list[str],
-    agent: Agent | None,
-    files: Definitions,
-) -> Evaluator:
-    process = trace.processes[trace.process_of(calls.span[rows[:1]])[0]]
-    stored = {
-        key_of(c.name): Definition(c.name, "", c.block, c.expression or None)
-        for c in process.counters.values()
-        if c.expression or c.block
-    }
-    definitions = stored | files.of(agent.name or "" if agent else "cpu")
+@dataclass(frozen=True)
+class _Inputs:
+    """What the formulas of one agent's calls can use."""
+
+    collected: dict[str, Values]
+    took: dict[str, Values]
+    """By counter, since a call takes another time in each pass."""
+    definitions: dict[str, Definition]
+    constants: dict[str, float]
+
+    @classmethod
+    def of(
+        cls,
+        trace: Trace,
+        calls: Calls,
+        rows: I64,
+        values: CounterValues,
+        took: I64,
+        names: list[str],
+        agent: Agent | None,
+        files: Definitions,
+    ) -> _Inputs:
+        process = trace.processes[trace.process_of(calls.span[rows[:1]])[0]]
+        stored = {
+            key_of(c.name): Definition(c.name, "", c.block, c.expression or None)
+            for c in process.counters.values()
+            if c.expression or c.block
+        }
+        definitions = stored | files.of(agent.name or "" if agent else "cpu")
+        constants, is_own = _constants(agent), np.isin(values.event, rows)
+        own, took, spans = values.take(is_own), took[is_own], trace.spans.take(calls.span[rows])
+        own = replace(own, event=np.searchsorted(rows, own.event).astype(np.int32))
+        collected, lengths = {_DURATION: Values((spans.end - spans.start).astype(float))}, {}
+        for id in np.unique(own.counter_id).tolist():
+            key, is_it = key_of(names[id]), own.counter_id == id
+            is_summed = process.format == "rocprofv3" and agent is not None
+            is_whole = not is_summed or _has_one_instance(key, definitions, constants)
+            collected[key] = _arranged(own.take(is_it), len(rows), is_whole)
+            lengths[key] = Values(np.full(len(rows), np.nan))
+            lengths[key].array[own.event[is_it]] = took[is_it]
+        return cls(collected, lengths, definitions, constants)
+
+    def evaluate(self, formula: str) -> F64:
+        evaluator = Evaluator(self.collected, self.definitions, self.constants)
+        found = evaluator.evaluate(parse(formula))
+        lengths = [self.took[name].array for name in sorted(evaluator.used & self.took.keys())]
+        if lengths and _DURATION in evaluator.used:
+            collected = self.collected | {_DURATION: Values(np.mean(lengths, axis=0))}
+            found = Evaluator(collected, self.definitions, self.constants).evaluate(parse(formula))
+        return found.total()
+
+    def averaged(self, group: I64, groups: int) -> _Inputs:
+        """A ratio of means is that of the totals. In a mean of ratios, short calls would count too much."""
+
+        def means(columns: dict[str, Values]) -> dict[str, Values]:
+            return {n: replace(v, array=_means(v.array, group, groups)) for n, v in columns.items()}
+
+        return replace(self, collected=means(self.collected), took=means(self.took))
+
+
+def _constants(agent: Agent | None) -> dict[str, float]:
     try:
-        constants = constants_of(json.loads(agent.extdata)) if agent else {}
+        return constants_of(json.loads(agent.extdata)) if agent else {}
     except (ValueError, AttributeError, RecursionError):
-        constants = {}
-    own = values.take(np.isin(values.event, rows))
-    own = replace(own, event=np.searchsorted(rows, own.event).astype(np.int32))
-    spans = trace.spans.take(calls.span[rows])
-    collected = {"duration_ns": Values((spans.end - spans.start).astype(float))}
-    for id in np.unique(own.counter_id).tolist():
-        key = key_of(names[id])
-        is_whole = (
-            process.format != "rocprofv3"
-            or not agent
-            or _has_one_instance(key, definitions, constants)
-        )
-        collected[key] = _arranged(own.take(own.counter_id == id), len(rows), is_whole)
-    return Evaluator(collected, definitions, constants)
+        return {}
+
+
+def _means(array: F64, group: I64, groups: int) -> F64:
+    """Along the first axis, of what is not NaN."""
+    sums, counts = np.zeros((2, groups, *array.shape[1:]))
+    np.add.at(sums, group, np.nan_to_num(array))
+    np.add.at(counts, group, ~np.isnan(array))
+    with np.errstate(all="ignore"):
+        return np.asarray(sums / counts)
 
 
 def _has_one_instance(
@@ -252,11 +294,7 @@ def _by_name(trace: Trace, calls: Calls, columns: dict[str, F64]) -> list[Counte
     spans = trace.spans.take(calls.span)
     labels, group = np.unique(spans.label, return_inverse=True)
     counts, times = np.bincount(group), np.bincount(group, spans.end - spans.start)
-    with np.errstate(all="ignore"):
-        means = {
-            n: np.bincount(group, np.nan_to_num(c)) / np.bincount(group, ~np.isnan(c))
-            for n, c in columns.items()
-        }
+    means = {name: _means(column, group, len(labels)) for name, column in columns.items()}
     return [
         CounterRow(
             str(trace.labels[labels[i]].kind),

@@ -32,8 +32,11 @@ class Calls(Table):
     dispatch_id: I64
 
 
-def join_passes(trace: Trace) -> tuple[Calls, CounterValues, list[str], list[Notice]]:
-    """In the values, `event` is a row of the calls, and `counter_id` an index of the names."""
+def join_passes(trace: Trace) -> tuple[Calls, CounterValues, I64, list[str], list[Notice]]:
+    """In the values, `event` is a row of the calls, and `counter_id` an index of the names.
+
+    After them comes, for each value, how long its call took in the pass that counted it.
+    """
     is_driver_s = trace.labels_where(lambda label: label.category.startswith("KFD_"))
     values = trace.counter_values.take(~is_driver_s[trace.spans.label[trace.counter_values.event]])
     names: dict[str, int] = {}
@@ -68,7 +71,8 @@ def join_passes(trace: Trace) -> tuple[Calls, CounterValues, list[str], list[Not
         "same each time. Their values may be missing, or belong to different calls."
     )
     warnings = [Notice("passes_differ", message)] if lacking else []
-    return Calls(spans[firsts], dispatch[firsts]), joined, list(names), warnings
+    took = (trace.spans.end - trace.spans.start)[values.event[is_first]]
+    return Calls(spans[firsts], dispatch[firsts]), joined, took, list(names), warnings
 
 
 def _runs(trace: Trace, spans: I64, owner: Ints, counter: I64) -> I64:
