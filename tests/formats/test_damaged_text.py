@@ -114,6 +114,7 @@ def test_a_hole_costs_only_the_records_in_it(tmp_path):
 def test_what_follows_the_document_is_not_dropped_silently(tmp_path):
     trace = load(tmp_path, chrome([event("a", 0)]) + chrome([event("b", 0)]))
     assert (calls(trace), codes(trace)) == ({"a": 1}, {"cut_off"})
+    assert longpole.critical_path(trace).verdict is None
 
 
 def test_an_event_of_the_wrong_shape_is_counted(tmp_path):

@@ -183,6 +183,7 @@ def long_trace(tmp_path):
     made = Kineto()
     for index in range(500):
         made.op(f"op{index}", index, index + 1)
+    made.launch("k", 0, 5, 6)  # Its CSV files are small, and are written first.
     return made.write(tmp_path)
 
 

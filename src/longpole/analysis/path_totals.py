@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from longpole.analysis.operators import is_operator
-from longpole.analysis.path_rows import Grouping, PathRow, _inclusive
+from longpole.analysis.path_rows import Grouping, PathRow, inclusive_times
 from longpole.analysis.route import Route
 from longpole.analysis.sums import Sums, counted
 from longpole.analysis.timeline import NO_WORK, path_labels
@@ -39,7 +39,7 @@ class Totals(Sums):
         if by != "name" or not len(route):
             return cls(own)
         return cls(
-            own, counted(labels, _inclusive(trace, route, len(labels))), _callers(trace, route)
+            own, counted(labels, inclusive_times(trace, route, len(labels))), _callers(trace, route)
         )
 
     def rows(self) -> list[PathRow]:

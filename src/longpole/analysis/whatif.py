@@ -14,7 +14,8 @@ from longpole.analysis.dependencies import dependencies
 from longpole.analysis.graph import WORK
 from longpole.analysis.health import health
 from longpole.analysis.names import matching
-from longpole.analysis.path_rows import PathRow, path_rows
+from longpole.analysis.path_rows import PathRow
+from longpole.analysis.path_totals import Totals
 from longpole.analysis.route import Route
 from longpole.analysis.steps import is_step_name
 from longpole.analysis.timeline import NO_WORK, Pace, is_waiting, path_labels
@@ -68,8 +69,8 @@ def whatif(trace: Trace, speedups: Mapping[str, float] | None = None) -> Predict
     return Prediction(
         measured_ns=replay.measured_ns,
         predicted_ns=int(route.duration.sum()),
-        rows=path_rows(trace, route),
-        targets=[] if changes else _targets(replay, path_rows(trace, measured)),
+        rows=Totals.of(trace, route).rows(),
+        targets=[] if changes else _targets(replay, Totals.of(trace, measured).rows()),
         warnings=health(trace)
         + replay.found.warnings
         + _caveats(trace, measured, route)

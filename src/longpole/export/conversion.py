@@ -85,10 +85,12 @@ class _Job:
 def _csv(job: _Job) -> None:
     tables = csv_tables(job.trace, job.agent_index)
     statistics = statistics_tables(job.trace, calls_of(job.trace))
-    for name, sheet in (tables | statistics).items():
-        if len(sheet):
-            with job.out.file(f"_{name}.csv", is_one_of_several=True) as path:
-                sheets.write_csv(sheet, path, STATISTICS_NUMBERS if name in statistics else None)
+    with job.out.together():
+        for name, sheet in (tables | statistics).items():
+            if len(sheet):
+                formats = STATISTICS_NUMBERS if name in statistics else None
+                with job.out.file(f"_{name}.csv", is_one_of_several=True) as path:
+                    sheets.write_csv(sheet, path, formats)
     job.warnings += [
         Notice(
             "stale_output", f"{path} is not from this trace, but would be read with it. Remove it."
@@ -98,10 +100,11 @@ def _csv(job: _Job) -> None:
 
 
 def _parquet(job: _Job) -> None:
-    for name, sheet in all_tables(job.trace, job.agent_index).items():
-        if len(sheet):
-            with job.out.file(f"_{name}.parquet", is_text=False) as path:
-                sheets.write_parquet(sheet, path)
+    with job.out.together():
+        for name, sheet in all_tables(job.trace, job.agent_index).items():
+            if len(sheet):
+                with job.out.file(f"_{name}.parquet", is_text=False) as path:
+                    sheets.write_parquet(sheet, path)
 
 
 def _perfetto(job: _Job) -> None:

@@ -16,7 +16,7 @@ from longpole import progress
 from longpole.errors import Error
 from longpole.export.databases import Written, as_databases
 from longpole.formats import placeholders
-from longpole.formats.files import _sync, atomic_output
+from longpole.formats.files import atomic_output, sync
 from longpole.formats.inputs import Inputs
 from longpole.formats.rocpd import package
 from longpole.formats.sqlite_journals import journals_of, settled_file
@@ -60,7 +60,7 @@ def _filling(folder: Path) -> Iterator[Path]:
             else:
                 for file in sorted(scratch.iterdir(), key=lambda file: file.name == package.INDEX):
                     file.rename(folder / file.name)
-            _sync(folder.parent if is_new else folder)
+            sync(folder.parent if is_new else folder)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:

@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from longpole.errors import Error, printable
@@ -36,6 +36,7 @@ class Destination:
             placeholders.expand(os.fspath(folder)), placeholders.expand(name)
         )
         self._inputs = list(inputs)
+        self._held: ExitStack | None = None
 
     def path(self, ending: str) -> Path:
         """For a writer that needs a real file, and gives it its name itself."""
@@ -55,13 +56,22 @@ class Destination:
         return path
 
     @contextmanager
+    def together(self) -> Iterator[None]:
+        """The block's files get their names only once all are whole, since a few would pass for all."""
+        try:
+            with ExitStack() as self._held:
+                yield
+        finally:
+            self._held = None
+
+    @contextmanager
     def file(
         self, ending: str, is_text: bool = True, is_one_of_several: bool = False
     ) -> Iterator[Path]:
         """A scratch file, which is delivered once the block has filled it."""
         if not self.console:
-            with atomic_output(self.path(ending)) as scratch:
-                yield scratch
+            with ExitStack() as own:
+                yield (self._held or own).enter_context(atomic_output(self.path(ending)))
             return
         stream = getattr(sys, self.console)
         if stream.isatty() and not is_text:

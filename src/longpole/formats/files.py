@@ -141,9 +141,9 @@ def atomic_output(path: Path) -> Iterator[Path]:
         scratch.touch(mode=0o600, exist_ok=False)
         try:
             yield scratch
-            _sync(scratch)
+            sync(scratch)
             scratch.replace(path)
-            _sync(path.parent)
+            sync(path.parent)
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
@@ -152,7 +152,7 @@ def atomic_output(path: Path) -> Iterator[Path]:
         ) from None
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

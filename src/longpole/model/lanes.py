@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from longpole.model.columns import I64, Bool, Ints, group_rows, pick
+from longpole.model.columns import I64, Bool, Ints, group_rows, inverse, is_sorted, pick
 from longpole.model.events import DETACHED
 from longpole.model.trace import Trace
 from longpole.native import loops
@@ -28,21 +28,26 @@ class Lanes:
 
 def lay_out(row: Ints, start: I64, end: I64, nests: Bool, apart: Bool) -> Lanes:
     """Spans that are `apart` never use a row's own lane. Those that nest may lie inside each other."""
-    group = 2 * row.astype(np.int64) + apart
-    order = np.lexsort((-end, start, group))
-    level, holder = np.empty((2, len(order)), np.int64)
-    level[order], inner = loops.assign_lanes(group[order], start[order], end[order], nests[order])
-    holder[order] = pick(order, inner)
-    firsts, lane = group_rows(group, level)
-
-    by_lane = order[np.argsort(lane[order], kind="stable")]
-    position = np.empty(len(order), np.int64)
-    position[by_lane] = np.arange(len(order))
-    steps = loops.enter_and_leave(pick(position, holder[by_lane]))
+    group = 2 * row.astype(np.int32) + apart
+    order = loops.order_spans(group, start, end)
+    in_order: Ints | slice = slice(None) if is_sorted(order) else order
+    level, holder = loops.assign_lanes(
+        group[in_order], start[in_order], end[in_order], nests[in_order]
+    )
+    firsts, sorted_lane = group_rows(group[in_order], level)
+    firsts, lane = order[firsts].astype(np.int64), np.empty_like(sorted_lane)
+    lane[in_order] = sorted_lane
+    if not is_sorted(sorted_lane):
+        by_lane = np.argsort(sorted_lane, kind="stable")
+        in_order, holder = order[by_lane], pick(inverse(by_lane), holder[by_lane])
+    steps = loops.enter_and_leave(holder)
+    enters = steps >= 0
+    np.invert(steps, out=steps, where=~enters)
+    span = steps if isinstance(in_order, slice) else in_order.astype(np.int64)[steps]
     lane_row = row[firsts].astype(np.int64)
     first_lane = np.searchsorted(lane_row, lane_row)
     place = np.arange(len(firsts)) - first_lane + apart[firsts][first_lane]
-    return Lanes(lane, lane_row, place, by_lane[np.where(steps < 0, ~steps, steps)], steps >= 0)
+    return Lanes(lane, lane_row, place, span, enters)
 
 
 def lanes_of(trace: Trace, row: Ints) -> Lanes:

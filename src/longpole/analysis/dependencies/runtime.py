@@ -60,6 +60,7 @@ class Runtime:
         inner = np.flatnonzero(self.role)
         # HSA and driver calls made inside a HIP or CUDA call are that call's business.
         self.calls = inner[self._outermost(inner) == inner]
+        del inner
         self.work = self._find_work()
         launched = np.flatnonzero(self.work.call >= 0)
         self._by_call = launched[np.argsort(self.work.call[launched], kind="stable")]
@@ -132,10 +133,10 @@ class Runtime:
         return np.asarray(calls[capturing & (self.own_work(calls)[0] < 0)])
 
     def _outermost(self, calls: I64) -> I64:
-        calls = calls.copy()
-        climbing = np.flatnonzero(calls >= 0)
+        spans, calls = self.spans, calls.copy()
+        climbing = np.flatnonzero(pick(self.role, pick(spans.parent, calls), Role.NOT_RUNTIME))
         while len(climbing):
-            spans, rows = self.spans, calls[climbing]
+            rows = calls[climbing]
             parent = spans.parent[rows]
             inside = pick(self.role, parent, Role.NOT_RUNTIME) != Role.NOT_RUNTIME
             # A coarse clock gives short calls no length, and one of those merely touches the next.
