@@ -17,8 +17,7 @@ from longpole.analysis.health import UNDERMINING, health
 from longpole.analysis.laps import Laps, Ranges
 from longpole.analysis.names import shortened
 from longpole.analysis.path import Question
-from longpole.analysis.path_rows import Grouping
-from longpole.analysis.path_totals import own_times
+from longpole.analysis.path_rows import Grouping, own_times
 from longpole.analysis.sums import counted
 from longpole.analysis.timeline import is_waiting, path_labels
 from longpole.display import Displayed

@@ -15,8 +15,7 @@ from longpole.analysis.caveats import Doubts
 from longpole.analysis.dependencies import dependencies
 from longpole.analysis.graph import Evidence
 from longpole.analysis.health import health
-from longpole.analysis.path_rows import Grouping, PathRow
-from longpole.analysis.path_totals import Totals
+from longpole.analysis.path_rows import Grouping, PathRow, Totals
 from longpole.analysis.route import Route
 from longpole.analysis.sampled import PathSamples, SampledOnPath
 from longpole.analysis.sums import Sums, counted

@@ -1,21 +1,25 @@
-"""A row of a path's table, and the time that a name spends on the path with its callees."""
+"""Adding up a route by name, by kind, or by the operator or marker that the work was for."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
+from longpole.analysis.inclusive import inclusive_times
+from longpole.analysis.operators import is_operator
 from longpole.analysis.route import Route
-from longpole.analysis.timeline import span_labels
-from longpole.model.columns import I32, I64
-from longpole.model.nesting import is_stacked
+from longpole.analysis.sums import Sums, counted
+from longpole.analysis.timeline import NO_WORK, path_labels
+from longpole.errors import Error
+from longpole.model import stacks
+from longpole.model.columns import group_rows, pick, sum_by
+from longpole.model.events import Kind, Label
 from longpole.model.trace import Trace
-from longpole.native import loops
 
 Grouping = Literal["name", "kind", "operator", "marker"]
-_CHUNK = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -33,31 +37,70 @@ class PathRow:
     """The function, operator or marker for which most of `path_ns` was spent."""
 
 
-def inclusive_times(trace: Trace, route: Route, labels: int) -> I64:
-    """The path's time on a thread while any span of each label was open there."""
-    spans, totals = trace.spans, np.zeros(labels, np.int64)
-    is_visited = np.zeros(len(trace.tracks), bool)
-    is_visited[route.track] = True
-    counts = is_stacked(spans, trace.track_is_device) & is_visited[spans.track]
-    track, label = spans.track[counts], span_labels(trace)[counts]
-    start, end = loops.cut_repeats(track, label, spans.start[counts], spans.end[counts])
-    route = route.take(loops.order_spans(route.track, route.start, route.start))
-    so_far = np.zeros(len(route) + 1, np.int64)
-    np.multiply(route.duration, route.span >= 0, out=so_far[1:]).cumsum(out=so_far[1:])
-    first_parts = np.searchsorted(route.track, np.arange(len(trace.tracks), dtype=np.int32))
+@dataclass(frozen=True)
+class Pole:
+    label: Label
+    path_ns: int
+    caller_ns: int
+    caller: str
 
-    def before(track: I32, time: I64) -> I64:
-        part = loops.find_last(route.track, route.start, track, time - 1)
-        passed = so_far[np.where(part >= 0, part + 1, first_parts[track])]
-        # A span that overlaps a later one without nesting ends in the middle of that one's part.
-        cut = np.flatnonzero((part >= 0) & (route.end[part] > time))
-        part, length = part[cut], route.end[part[cut]] - route.start[part[cut]]
-        pace = (so_far[part + 1] - so_far[part]) / length
-        passed[cut] -= np.round((route.end[part] - time[cut]) * pace).astype(np.int64)
-        return passed
 
-    for rows in (slice(first, first + _CHUNK) for first in range(0, len(track), _CHUNK)):
-        np.add.at(
-            totals, label[rows], before(track[rows], end[rows]) - before(track[rows], start[rows])
+@dataclass
+class Totals(Sums):
+    own: Counter[Label]
+    inclusive: Counter[Label] = field(default_factory=Counter)
+    for_callers: Counter[tuple[Label, Label]] = field(default_factory=Counter)
+
+    @classmethod
+    def of(cls, trace: Trace, route: Route, by: Grouping = "name") -> Totals:
+        own, labels = own_times(trace, route, by), path_labels(trace)
+        if by != "name" or not len(route):
+            return cls(own)
+        return cls(
+            own, counted(labels, inclusive_times(trace, route, len(labels))), _callers(trace, route)
         )
-    return totals
+
+    def rows(self) -> list[PathRow]:
+        # A caller that accounts for under half would be a misleading answer to "where is this?".
+        callers = {
+            label: caller.name
+            for (label, caller), time in sorted(self.for_callers.items(), reverse=True)
+            if 2 * time >= self.own[label]
+        }
+        times = self.own | self.inclusive
+        order = sorted(times, key=lambda x: (-self.own[x], -times[x], x.name, x))
+        return [PathRow(*x.described(), self.own[x], times[x], callers.get(x)) for x in order]
+
+    def largest(self) -> Pole | None:
+        """Of the names that are work."""
+        names = (label for label in self.own if label.name not in NO_WORK)
+        if (top := min(names, key=lambda x: (-self.own[x], x.name, x), default=None)) is None:
+            return None
+        callers = (
+            (time, pair[1].name) for pair, time in self.for_callers.items() if pair[0] == top
+        )
+        return Pole(top, self.own[top], *max(callers, default=(0, "")))
+
+
+def own_times(trace: Trace, route: Route, by: Grouping) -> Counter[Label]:
+    labels, label = path_labels(trace), route.label
+    if by == "kind":
+        label = np.array([label.kind for label in labels])[label]
+        labels = [Label(kind, "", str(kind)) for kind in Kind]
+    elif by in ("operator", "marker"):
+        owners = stacks.nearest(trace, stacks.is_marker if by == "marker" else is_operator)
+        # What ran for no operator or marker keeps its own name.
+        owner = pick(owners, route.span)
+        label = np.where(owner >= 0, pick(trace.spans.label, owner), label)
+    elif by != "name":
+        raise Error(f"cannot group by {by!r}. Choose name, kind, operator or marker.")
+    return counted(labels, sum_by(label, route.duration, len(labels)))
+
+
+def _callers(trace: Trace, route: Route) -> Counter[tuple[Label, Label]]:
+    named = stacks.nearest(trace, lambda label: is_operator(label) or stacks.is_marker(label))
+    caller = pick(trace.spans.label, pick(named, pick(stacks.above(trace), route.span)))
+    firsts, pair = group_rows(route.label, caller)
+    labels, time = path_labels(trace), sum_by(pair, route.duration, len(firsts))
+    pairs = zip(route.label[firsts].tolist(), caller[firsts].tolist(), strict=True)
+    return counted([(labels[a], labels[b]) for a, b in pairs], time * (caller[firsts] >= 0))

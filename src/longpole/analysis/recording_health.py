@@ -36,7 +36,7 @@ def _throttled(trace: Trace) -> Iterator[Notice]:
     packages = Counter(
         module.partition(".")[0]
         for label, module in throttled.items()
-        if label.category == events.PYTHON
+        if label.category == events.PYTHON and not label.file.startswith("<")
     )
     for name in "", "__main__", *sys.stdlib_module_names:
         del packages[name]

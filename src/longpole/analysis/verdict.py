@@ -11,7 +11,7 @@ import numpy as np
 from longpole.analysis.dependencies.lifetimes import has_recorded_waits
 from longpole.analysis.health import UNDERMINING
 from longpole.analysis.names import shortened
-from longpole.analysis.path_totals import Pole
+from longpole.analysis.path_rows import Pole
 from longpole.analysis.route import Route
 from longpole.analysis.sampled import SampledOnPath
 from longpole.analysis.sums import Largest, Sums, counted

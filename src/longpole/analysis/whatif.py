@@ -14,8 +14,7 @@ from longpole.analysis.dependencies import dependencies
 from longpole.analysis.graph import WORK
 from longpole.analysis.health import health
 from longpole.analysis.names import matching
-from longpole.analysis.path_rows import PathRow
-from longpole.analysis.path_totals import Totals
+from longpole.analysis.path_rows import PathRow, Totals
 from longpole.analysis.route import Route
 from longpole.analysis.steps import is_step_name
 from longpole.analysis.timeline import NO_WORK, Pace, is_waiting, path_labels

@@ -20,7 +20,6 @@ from longpole.formats.inputs import FORMATS, Inputs
 from longpole.model import clocks, window
 from longpole.model.builder import Builder
 from longpole.model.columns import I64, Ints
-from longpole.model.system import Correction
 from longpole.model.units import count
 from longpole.notices import Notice
 
@@ -55,7 +54,7 @@ class Whole:
                 [trace.process_name(index) for index in own],
                 len(trace.processes),
                 (trace.start_ns, trace.end_ns),
-                [Correction(offsets[index]) for index in own],
+                offsets[own.start : own.stop],
                 [trace.processes[index].correction for index in own],
                 chosen,
             )

@@ -13,8 +13,8 @@ from longpole.errors import Error
 from longpole.formats import inputs
 from longpole.formats.destination import Destination
 from longpole.formats.inputs import ROCPD, Inputs, Source
-from longpole.formats.rocpd import sql
 from longpole.formats.rocpd.merge import merge as merge_files
+from longpole.formats.rocpd.sql import run as run_sql
 from longpole.formats.rocpd.writer import write_package
 from longpole.model.sheet import Sheet
 from longpole.model.trace import Trace
@@ -74,7 +74,7 @@ def as_databases(source: Trace | Inputs, keep_files: bool = False) -> Iterator[D
 
 def query(
     source: Trace | Inputs | Source | Iterable[Source],
-    sql_text: str,
+    sql: str,
     /,
     *,
     script: str | None = None,
@@ -83,7 +83,7 @@ def query(
     with as_databases(
         source if isinstance(source, Trace | Inputs) else inputs.find(source)
     ) as found:
-        sheet = sql.run(found.all, sql_text, script, found.warnings)
+        sheet = run_sql(found.all, sql, script, found.warnings)
     sheet.warnings = list(dict.fromkeys(found.warnings))
     return sheet
 

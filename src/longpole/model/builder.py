@@ -17,7 +17,6 @@ from longpole.model import alignment, clocks, nesting, repeats, twins
 from longpole.model.columns import (
     I32,
     I64,
-    NULL,
     Table,
     inverse,
     is_sorted,
@@ -136,7 +135,7 @@ class Builder:
             self.processes[repeat] = replace(
                 self.processes[first], source=self.processes[repeat].source
             )
-        offsets = np.array(clocks.to_wall_clock(self.processes), np.int64)
+        corrections = clocks.to_wall_clock(self.processes)
         spans = nesting.link_launches(spans, kind, track_process, is_device)
         spans = nesting.nest(spans, is_device)
         instants = Instants.concat(self._parts.pop(Instants, []))
@@ -157,7 +156,7 @@ class Builder:
             files=list(files),
         )
         del spans  # Each step below may replace them, and should then free them.
-        trace = _shifted(trace, offsets) if offsets.any() else trace
+        trace = alignment.corrected(trace, corrections)
         trace = repeats.drop(trace, repeated) if repeated else trace
         trace = twins.join(trace, pairs) if pairs else trace
         host, names = clocks.hosts(trace.processes)
@@ -212,23 +211,6 @@ class Builder:
 def _first_times(spans: Spans, track_process: I32, processes: int) -> I64:
     firsts = np.flatnonzero(run_starts(spans.track))
     return min_by(track_process[spans.track[firsts]], spans.start[firsts], processes)
-
-
-def _shifted(trace: Trace, offsets: I64) -> Trace:
-    """With each process's offset added to its times."""
-    spans, instants, samples = trace.spans, trace.instants, trace.samples
-    values, by_track = trace.counter_values, offsets[trace.track_process]
-    by_series = offsets[[series.process for series in trace.series]]
-    value_shift = (values.time != NULL) * by_track[spans.track[values.event]]
-    return replace(
-        trace,
-        spans=replace(
-            spans, start=spans.start + by_track[spans.track], end=spans.end + by_track[spans.track]
-        ),
-        instants=replace(instants, time=instants.time + by_track[instants.track]),
-        samples=replace(samples, time=samples.time + by_series[samples.series]),
-        counter_values=replace(values, time=values.time + value_shift),
-    )
 
 
 def _extents(trace: Trace) -> dict[str, tuple[int, int]]:

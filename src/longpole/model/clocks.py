@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from longpole.model.system import Clock, Process
+from longpole.model.system import Clock, Correction, Process
 from longpole.notices import Notice
 
 
@@ -17,14 +17,14 @@ def _domain(process: Process) -> tuple[object, ...]:
     return process.clock, process.source
 
 
-def to_wall_clock(processes: list[Process]) -> list[int]:
-    """Move processes to the wall clock if their clocks differ. Return what to add to their times.
+def to_wall_clock(processes: list[Process]) -> list[Correction]:
+    """Put processes on the wall clock if their clocks differ. Return how to correct their times.
 
     Times from a single clock stay as they were recorded.
     """
     domains = [_domain(process) for process in processes]
     if len(set(domains)) < 2:
-        return [0] * len(processes)
+        return [Correction()] * len(processes)
     # One offset per domain, so that the processes of a host keep their exact order.
     offsets: dict[tuple[object, ...], int] = {}
     for domain, process in zip(domains, processes, strict=True):
@@ -33,9 +33,7 @@ def to_wall_clock(processes: list[Process]) -> list[int]:
     for domain, process in zip(domains, processes, strict=True):
         if domain in offsets:
             process.clock, process.wall_offset = Clock.WALL, 0
-            process.start = None if process.start is None else process.start + offsets[domain]
-            process.end = None if process.end is None else process.end + offsets[domain]
-    return [offsets.get(domain, 0) for domain in domains]
+    return [Correction(offsets.get(domain, 0)) for domain in domains]
 
 
 def hosts(processes: list[Process]) -> tuple[list[int], list[str]]:

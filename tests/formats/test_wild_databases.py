@@ -1,0 +1,14 @@
+"""Databases whose cells hold anything at all, as the fuzzer draws them."""
+
+import runpy
+
+from support.commands import ROOT
+
+
+def test_each_is_read_or_refused_and_none_crashes(tmp_path):
+    fuzzer, read = runpy.run_path(ROOT / "fuzz/fuzz_databases.py"), 0
+    for seed in range(120):
+        (folder := tmp_path / str(seed)).mkdir()
+        fuzzer["try_seed"](seed, folder)
+        read += (folder / "index.yaml").exists()
+    assert 20 < read < 120
