@@ -16,7 +16,7 @@ import numpy as np
 
 import longpole
 
-STEPS, WIDTH, READ_SECONDS = 30, 512, 0.06
+STEPS, WIDTH, READ_SECONDS, MODEL_SECONDS = 30, 256, 0.08, 0.025
 
 
 def read_batch(number):
@@ -39,7 +39,9 @@ def main():
                 with longpole.region("data"):
                     batch = next(batches)
                 with longpole.region("model"):
-                    for _ in range(8):
+                    # A fixed time, so that the example tells the same story on any machine.
+                    until = time.perf_counter() + MODEL_SECONDS
+                    while time.perf_counter() < until:
                         weights -= 0.01 * gradient(weights, batch)
         pool.close()
         pool.join()
