@@ -14,6 +14,9 @@ settings.load_profile("seeded")
 # Most tests start longpole, which would spend longer compiling itself each time than working.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
+# Nor should each of them have NumPy start a pool of threads, which spin.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 os.environ["LONGPOLE_TRACEBACK"] = "1"
 
 REAL_TRACES = Path(__file__).resolve().parents[2] / "shared" / "traces"

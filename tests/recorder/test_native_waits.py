@@ -132,7 +132,7 @@ def test_contended_locks_of_every_kind_keep_working(tmp_path, python):
 
 
 BETWEEN_PROCESSES = """
-import asyncio, concurrent.futures, multiprocessing, os, socket, subprocess, sys, time, longpole
+import os, sys, time, longpole
 
 def work(name):
     with longpole.region(name):
@@ -164,6 +164,7 @@ def put(items):
 if __name__ == "__main__" and len(sys.argv) > 1:
     work(sys.argv[1])
 elif __name__ == "__main__":
+    import asyncio, concurrent.futures, multiprocessing, socket, subprocess
     again = [sys.executable, __file__]
     subprocess.run([*again, "waitpid"])
     subprocess.run([*again, "captured"], capture_output=True)

@@ -180,9 +180,9 @@ def _largest_first(times: Counter[str]) -> dict[str, int]:
 
 
 def segments_of(trace: Trace, route: Route) -> Iterator[Segment]:
-    labels = path_labels(trace)
+    names = [(str(label.kind), label.name) for label in path_labels(trace)]
     tracks = {track: trace.track_name(track) for track in np.unique(route.track).tolist()}
+    levels = {level.value: str(level) for level in Evidence}
     columns = route.start, route.end, route.label, route.track, route.evidence
     for start, end, label, track, evidence in zip(*(c.tolist() for c in columns), strict=True):
-        kind, _, name, *_ = labels[label]
-        yield Segment(start, end, str(kind), name, tracks[track], str(Evidence(evidence)))
+        yield Segment(start, end, *names[label], tracks[track], levels[evidence])

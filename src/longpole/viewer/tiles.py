@@ -89,19 +89,26 @@ class Tiles:
             "busy": (100 * (busy + 1) // (end - start + 1)).tolist(),
         }
 
-    def _items(self, rows: I64, edges: I64, size: int) -> _Items:
+    def _first_from(self, rows: I64, edges: I64) -> I64:
+        """For each row and edge, the place of the row's first interval that starts there or later."""
         every = self._all
-        row_first = np.searchsorted(every.row, rows)
         before = loops.find_last(
             every.row, every.start, np.repeat(rows, len(edges)), np.tile(edges - 1, len(rows))
         )
-        after = np.maximum(before.reshape(len(rows), len(edges)) + 1, row_first[:, None])
+        row_first = np.searchsorted(every.row, rows)
+        return np.maximum(before.reshape(len(rows), len(edges)) + 1, row_first[:, None])
+
+    def _items(self, rows: I64, edges: I64, size: int) -> _Items:
+        every = self._all
+        begins, ends = self._first_from(rows, edges[[0, -1]]).T
+        # Zoomed in, nothing starts in most rows, and their buckets need no search.
+        after = self._first_from(rows[ends > begins], edges)
         first, stop = after[:, :-1].ravel(), after[:, 1:].ravel()
         bucket = np.flatnonzero(stop > first)
         first, stop = first[bucket], stop[bucket]
         # Only the last that starts in a bucket can be wider than one.
         is_wide = every.end[stop - 1] - every.start[stop - 1] >= size
-        entering = after[after[:, 0] > row_first, 0] - 1
+        entering = begins[begins > np.searchsorted(every.row, rows)] - 1
         wide = np.append(entering[every.end[entering] > edges[0]], stop[is_wide] - 1)
         narrow = _Items(first, stop - is_wide, bucket, np.ones(len(first), bool))
         items = _Items.concat(
