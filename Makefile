@@ -6,11 +6,16 @@ NATIVE := CMakeLists.txt $(shell find native -type f)
 C_FILES := $(filter %.c %.h,$(NATIVE))
 BIOME := npx --yes @biomejs/biome@2.6.11
 
-.PHONY: demo test test-release test-cpython test-kills lint format bench fuzz clean
+.PHONY: demo tools test test-release test-cpython test-kills lint format bench fuzz clean
 
 demo: $(VENV)/installed
 	$(BIN)/longpole run --force -o demo.rpdb -- $(BIN)/python examples/pipeline.py
 	$(BIN)/longpole whatif demo.rpdb --top 6
+
+# What lint and test need, with one build of the C for both.
+tools: | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[lint,test]'
+	touch $(VENV)/with-lint $(VENV)/with-test $(VENV)/installed
 
 test: $(VENV)/with-test
 	$(BIN)/pytest -n 2 $(PYTEST_FLAGS)
