@@ -185,4 +185,5 @@ def segments_of(trace: Trace, route: Route) -> Iterator[Segment]:
     levels = {level.value: str(level) for level in Evidence}
     columns = route.start, route.end, route.label, route.track, route.evidence
     for start, end, label, track, evidence in zip(*(c.tolist() for c in columns), strict=True):
-        yield Segment(start, end, *names[label], tracks[track], levels[evidence])
+        kind, name = names[label]
+        yield Segment(start, end, kind, name, tracks[track], levels[evidence])
