@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 import subprocess
 from pathlib import Path
 
@@ -18,6 +19,9 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 os.environ["LONGPOLE_TRACEBACK"] = "1"
+
+# A shell's background job starts with Ctrl-C ignored, and so would every program that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 REAL_TRACES = Path(__file__).resolve().parents[2] / "shared" / "traces"
 
