@@ -213,7 +213,6 @@ def test_an_export_that_is_stopped_keeps_the_earlier_file(tmp_path, long_trace, 
     program = f"""
 import os, resource, signal, sys
 from longpole.cli import main
-signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGXFSZ, lambda *_: os.kill(os.getpid(), {int(sent)}))
 resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
 sys.exit(main(["convert", "trace.json", "-f", "chrome", "-d", "out"]))
