@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING
 
 import longpole
 from longpole.cli import complain, run_flags
@@ -19,7 +19,11 @@ from longpole.recorder.folder import INDEX, new_folder
 from longpole.recorder.job import Job
 from longpole.recorder.launcher import Run, launch
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from longpole.analysis.path import CriticalPath
+    from longpole.cli.screen import Screen
+    from longpole.model.trace import Trace
+
 _MOST_RANKS_SHOWN = 32
 """Beyond this, reading them all would keep a whole allocation waiting for one core."""
 
@@ -95,62 +99,51 @@ def _record(
 
 
 def _finish(run: Run, job: Job | None, is_whole: bool, replaced_at: float) -> None:
-    from longpole.analysis.path import CriticalPath, critical_path
-    from longpole.cli.path_text import show_path
+    from longpole.analysis.path import critical_path
+    from longpole.cli.background import meanwhile
     from longpole.cli.screen import Screen
-    from longpole.model.units import count, duration
     from longpole.recorder.finish import read_run, store
 
-    def find_path() -> CriticalPath:
-        return critical_path(trace)
-
-    trace, folder = read_run(run), job.folder if job else run.folder
+    trace, screen = read_run(run), Screen(top=8, file=sys.stderr)
     if is_whole and not job:
-        find_path = _meanwhile(find_path)
+        with meanwhile(lambda: critical_path(trace)) as find_path:
+            store(trace, run)
+            _show(screen, trace, run.folder, find_path)
+        return
     store(trace, run)
-    screen = Screen(top=8, file=sys.stderr)
-    if job and not job.list_if_last(replaced_at):
+    if not job:
+        return
+    if not job.list_if_last(replaced_at):
         if job.rank == 0:
             screen.say(
-                f"longpole: rank 0 of {job.size:,} is recorded in {folder}, and others are yet to be."
+                f"longpole: rank 0 of {job.size:,} is recorded in {job.folder}, and others are yet to be."
             )
-        return
-    if not is_whole:
-        return
-    if job:
-        if job.size > _MOST_RANKS_SHOWN:
-            screen.say(f"longpole: recorded {job.size:,} ranks in {folder}")
-            return
-        trace = longpole.load(folder)
+    elif is_whole and job.size > _MOST_RANKS_SHOWN:
+        screen.say(f"longpole: recorded {job.size:,} ranks in {job.folder}")
+    elif is_whole:
+        trace = longpole.load(job.folder)
+        _show(screen, trace, job.folder, lambda: critical_path(trace))
+
+
+def _show(
+    screen: Screen, trace: Trace, folder: Path, find_path: Callable[[], CriticalPath]
+) -> None:
+    from longpole import progress
+    from longpole.cli.path_text import show_path
+    from longpole.model.units import count, duration
+
     processes = count(len(trace.processes), "process", "processes")
     screen.say()
     screen.say(f"longpole: recorded {count(len(trace.spans), 'span')} of {processes} in {folder}")
     overhead = sum(process.overhead_ns for process in trace.processes)
     screen.say(f"Recording added about {duration(overhead)} to their run time.")
     screen.say()
-    show_path(screen, find_path())
+    with progress.stage("Finding the path"):
+        path = find_path()
+    show_path(screen, path)
     screen.say()
     screen.command(f"Next: longpole whatif {shlex.quote(str(folder))}")
     if len(trace.counter_values):
         screen.command(f"      longpole counters {shlex.quote(str(folder))}")
     if len({process.rank for process in trace.processes} - {None}) > 1:
         screen.command(f"      longpole breakdown {shlex.quote(str(folder))}")
-
-
-def _meanwhile(work: Callable[[], T]) -> Callable[[], T]:
-    """Start it on another core, and return how to wait for it. An executor would hold up Ctrl-C."""
-    import threading
-    from concurrent.futures import Future
-
-    from longpole import progress
-
-    future = Future[T]()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return progress.stage("Finding the path")(future.result)
