@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -34,6 +36,8 @@ COMMANDS = {
 
 def main(arguments: list[str] | None = None) -> int:
     """The one place where exceptions become exit statuses."""
+    # Collecting the imported modules at exit would take a tenth of a short command's time.
+    atexit.register(gc.freeze)
     try:
         arguments = sys.argv[1:] if arguments is None else arguments
         options = make_parser(arguments[:1]).parse_args(arguments)

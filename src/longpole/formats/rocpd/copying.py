@@ -78,7 +78,7 @@ def recordings(
                 if original := copies.original_of(source):
                     warnings.append(repeated(path, original))
                     continue
-                for table in source.stored_tables():
+                for table in source.stored_tables:
                     database.check(f"rocpd_{table}{source.suffix}")
                 facts = extensions.read_facts(path, source.metadata)
                 warnings += facts.warnings
@@ -114,7 +114,7 @@ def _guid(source: TableReader, taken: set[str]) -> str:
 
 def _tables(source: TableReader, version: Version) -> dict[str, list[Column]]:
     tables = {table: list(columns) for table, columns in schema.tables_of(version).items()}
-    for table in source.stored_tables():
+    for table in source.stored_tables:
         columns = tables.setdefault(table, [])
         known = {"id", "guid", *(column.name for column in columns)}
         for name, type in source.database.column_types(f"rocpd_{table}{source.suffix}").items():

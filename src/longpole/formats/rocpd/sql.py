@@ -45,7 +45,7 @@ def _view_in_place(connection: sqlite3.Connection, recording: copying.Recording)
         f"rocpd_{table}": recording.select(table, c) for table, c in recording.tables.items()
     } | views.data_views({recording.version})
     source = recording.source
-    stored = {f"rocpd_{table}{source.suffix}" for table in source.stored_tables()}
+    stored = {f"rocpd_{table}{source.suffix}" for table in source.stored_tables}
     if source.database.names() - {*selects, *stored, "sqlite_sequence"}:
         return False
     for name, select in selects.items():

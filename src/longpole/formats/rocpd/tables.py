@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -105,6 +106,7 @@ class TableReader:
     def checksum(self) -> tuple[int, ...]:
         return tuple(int(self.columns(table, len, [c])[c].sum()) for table, c in _TIMED.items())
 
+    @cached_property
     def stored_tables(self) -> list[str]:
         """The base names of all of its tables, those of versions that we do not know included."""
         return [
@@ -116,7 +118,7 @@ class TableReader:
     def unknown(self) -> list[str]:
         """The tables and columns that no version which we know has."""
         found = []
-        for table in self.stored_tables():
+        for table in self.stored_tables:
             known = {"id", "guid", *(column.name for column in schema.ANY_VERSION.get(table, []))}
             extra = [
                 f"{table}.{c}"
