@@ -18,7 +18,7 @@ tools: | $(BIN)/python
 	touch $(VENV)/with-lint $(VENV)/with-test $(VENV)/installed
 
 test: $(VENV)/with-test
-	$(BIN)/pytest -n 2 $(PYTEST_FLAGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(PYTEST_FLAGS)
 
 test-release: $(VENV)/with-test
 	$(BIN)/pytest -m release tests/test_installation.py $(PYTEST_FLAGS)

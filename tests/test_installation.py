@@ -29,6 +29,7 @@ def installed(python, package, folder):
         "--python",
         target / "bin/python",
         "install",
+        "--no-compile",
         package,
         cwd=folder,
     )
