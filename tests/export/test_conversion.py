@@ -1,10 +1,7 @@
 import itertools
 import json
 import os
-import pty
 import re
-import statistics
-import subprocess
 import sys
 from collections import Counter, defaultdict
 
@@ -12,10 +9,9 @@ import pandas
 import pytest
 
 import longpole
-from longpole.formats.placeholders import expand
-from support.commands import LONGPOLE, cli, cli_json, record, refusal
+from support.commands import cli_json, record
 from support.readers import REAL_SLICES, csv_rows, otf2_print, perfetto, sql
-from support.traces import MS, US, Kineto, calls, codes, spans_of
+from support.traces import MS, US, Kineto, calls, codes, gpu_run, spans_of
 
 ALL = ["csv", "pftrace", "otf2", "rocpd", "chrome", "folded", "parquet"]
 
@@ -23,36 +19,6 @@ ALL = ["csv", "pftrace", "otf2", "rocpd", "chrome", "folded", "parquet"]
 def converted(trace, folder, *formats, **options):
     longpole.convert(trace, formats, output_path=folder / "out", **options)
     return folder / "out"
-
-
-def gpu_run(path, pid=10, rank=None, hostname="a"):
-    with longpole.Writer(path, pid=pid, command="/bin/app x", hostname=hostname, rank=rank) as out:
-        cpu, gpu = out.agent("CPU"), out.agent("GPU", logical_index=5)
-        symbol = out.kernel_symbol("void ns::gemm<int>(float*)", kernel_name="_Z4gemm")
-        waves = out.counter("SQ_WAVES", gpu)
-        out.marker("step", 0, 900)
-        out.mark("go", 5)
-        out.allocation(10, 20, address=64, size=1000, agent=gpu)
-        out.copy(30, 80, source=cpu, target=gpu, size=500, launch=out.call("hipMemcpy", 25, 90))
-        for start, queue in (100, 1), (400, 2):
-            launch = out.call("hipLaunchKernel", start, start + 10, args={"stream": "0x0"})
-            kernel = out.dispatch(
-                symbol,
-                start + 20,
-                start + 220,
-                agent=gpu,
-                launch=launch,
-                queue=queue,
-                grid=(8, 2, 1),
-            )
-            out.counter_value(kernel, waves, 3)
-            out.counter_value(kernel, waves, 4)
-        out.call("hipDeviceSynchronize", 420, 630)
-        out.allocation(700, 710, address=128, size=24, agent=gpu)
-        out.allocation(800, 810, type="FREE", address=64)
-        out.allocation(820, 830, type="FREE", address=4096)
-        out.sample("cpu_frequency [0]", 50, 2400, units="MHz")
-    return path
 
 
 def test_overlapping_kernels_keep_their_times_in_perfetto(tmp_path):
@@ -316,116 +282,6 @@ def test_a_recording_s_markers_are_the_same_in_every_format(tmp_path):
     assert ("process_physical_memory",) in metrics
 
 
-def test_summary_gives_amd_s_tables_with_correct_domain_figures(tmp_path):
-    files = [
-        gpu_run(tmp_path / f"{host}.db", hostname=host, rank=rank) for rank, host in enumerate("ab")
-    ]
-    tables = cli_json(
-        "summary", files[0], "--domain-summary", "--truncate-kernels", "-f", "csv", "-d", tmp_path
-    )["tables"]
-    hip = next(row for row in tables["domain_summary"] if row["Name"] == "hip")
-    lengths = [65, 10, 10, 210]
-    assert (hip["AVERAGE (nsec)"], hip["STD_DEV"]) == pytest.approx(
-        (statistics.mean(lengths), statistics.stdev(lengths))
-    )
-    assert [(r["Name"], r["STD_DEV"]) for r in tables["markers_summary"]] == [
-        ("step", None),
-        ("go", None),
-    ]
-    assert csv_rows(tmp_path / "out_kernels_summary.csv") == [
-        {
-            "Name": "gemm",
-            "Calls": "2",
-            "Duration (Nsec)": "400",
-            "Average (Nsec)": "200.0",
-            "Percent (Inc)": "100.0",
-            "Min (Nsec)": "200",
-            "Max (Nsec)": "200",
-            "Std_Dev": "0.0",
-        }
-    ]
-    tables = cli_json(
-        "summary", *files, "--summary-by-rank", "--mangled-kernels", "--region-categories", "KERNEL"
-    )["tables"]
-    assert list(tables) == ["kernels_summary_by_rank", "files"]
-    assert [list(row.values())[:5] for row in tables["kernels_summary_by_rank"]] == [
-        [0, 10, "a", "_Z4gemm", 2],
-        [1, 10, "b", "_Z4gemm", 2],
-    ]
-    shown = cli("summary", files[0], "--region-categories", "NONE").stdout
-    assert ("KERNELS_SUMMARY:" in shown, "HIP_SUMMARY:" in shown) == (True, False)
-    assert "Choose from HIP KERNELS" in refusal("summary", files[0], "--region-categories", "RCCL")
-
-
-def test_percentiles_bandwidth_and_peak_memory(tmp_path):
-    run = Kineto()
-    for length in range(1, 201):
-        run.op("op", 1000 * length, 1001 * length)
-    (row,) = longpole.summary(run.load(tmp_path)).rows
-    assert [row.median_ns, row.p90_ns, row.p95_ns, row.p99_ns] == [
-        n * US for n in (100, 180, 190, 198)
-    ]
-    result = longpole.summary(longpole.load(gpu_run(tmp_path / "a.db")))
-    assert [(r.bytes, r.bytes_per_second) for r in result.copies] == [(500, 1e10)]
-    assert [(r.device, r.peak_bytes, r.peak_at_ns) for r in result.memory] == [("GPU 0", 1024, 710)]
-
-
-def test_placeholders(monkeypatch):
-    for name, value in {
-        "SLURM_PROCID": "3",
-        "OMPI_COMM_WORLD_RANK": "1",
-        "WHERE": "/a b/%pid%",
-    }.items():
-        monkeypatch.setenv(name, value)
-    command = ["/bin/app", "./in/x", "-n"]
-    assert (
-        expand("%hostname%/{pid}_%r_%nid%", command) == f"{os.uname().nodename}/{os.getpid()}_3_3"
-    )
-    assert expand("%tag%-%arg1%-%arg7%-%args%", command) == "app-in_x-in_x_-n"
-    assert (
-        expand("%env{WHERE}% $ENV{UNSET}%q{SLURM_PROCID} 50% {other}", command)
-        == "a_b_%pid% 3 50% {other}"
-    )
-
-
-def test_outputs_go_where_the_flags_say(tmp_path):
-    path = gpu_run(tmp_path / "a.db")
-    written = cli(
-        "convert",
-        "-f",
-        "folded",
-        path,
-        "-d",
-        "%env{JOB}%/r%rank%",
-        "-o",
-        "x",
-        env={"JOB": "j", "MPI_RANK": "4"},
-        cwd=tmp_path,
-    )
-    assert (written.stdout, written.stderr) == ("", "Wrote j/r4/x_results.folded\n")
-    expected = (tmp_path / "j/r4/x_results.folded").read_text()
-    assert cli("convert", path, "-f", "folded", "-d", "stdout").stdout == expected
-    assert cli("convert", path, "-f", "folded", "-d", "stderr").stderr == expected
-    assert "needs a real file" in refusal("convert", path, "-f", "rocpd", "-d", "stdout")
-    assert "--perfetto-backend system" in refusal(
-        "convert", path, "-f", "pftrace", "--perfetto-backend", "system"
-    )
-
-
-def test_a_terminal_gets_no_escape_sequence_from_a_name(tmp_path):
-    run = Kineto()
-    run.op("\x1b]0;title\x07", 0, 1)
-    ours, theirs = pty.openpty()
-    subprocess.run(
-        [*LONGPOLE, "convert", run.write(tmp_path), "-f", "csv", "-d", "stdout"],
-        stdout=theirs,
-        check=True,
-    )
-    shown = os.read(ours, 1 << 16)
-    list(map(os.close, (ours, theirs)))
-    assert (b"\x1b" in shown, b"\\x1b]0;title" in shown) == (False, True)
-
-
 @pytest.mark.parametrize(("format", "module"), [("otf2", "otf2"), ("parquet", "pyarrow")])
 def test_a_missing_extra_gives_one_line_before_anything_is_written(
     tmp_path, monkeypatch, format, module
@@ -464,11 +320,6 @@ def test_an_export_beside_its_source_counts_once_and_keeps_the_launches(tmp_path
         assert longpole.critical_path(longpole.load(out)).kinds["kernel"] == 200
 
 
-def test_a_clipped_copy_keeps_its_bandwidth(tmp_path):
-    part = longpole.trim(longpole.load(gpu_run(tmp_path / "a.db")), start=70, clip=True)
-    assert [(r.bytes, r.bytes_per_second) for r in longpole.summary(part).copies] == [(100, 1e10)]
-
-
 def test_a_range_across_awaits_is_one_range_everywhere(tmp_path):
     source = """
         import asyncio, longpole
@@ -484,9 +335,3 @@ def test_a_range_across_awaits_is_one_range_everywhere(tmp_path):
     assert perfetto(
         out / "out_results.pftrace", "SELECT count(*) FROM slice WHERE name = 'held'"
     ) == [[(1,)]]
-
-
-def test_several_tables_on_stdout_can_be_told_apart(tmp_path):
-    command = "summary", gpu_run(tmp_path / "a.db"), "-d", "stdout", "--percentiles", "-f"
-    assert json.loads(cli(*command, "json").stdout)["kernels_summary"][0]["P99 (nsec)"] == 200
-    assert "# peak_memory.csv\n" in cli(*command, "csv").stdout

@@ -116,3 +116,33 @@ def tiled_path(trace, **options):
     for parts in [row.path_ns for row in path.rows], path.kinds.values(), path.evidence.values():
         assert sum(parts) == path.end_ns - path.start_ns
     return path
+
+
+def gpu_run(path, pid=10, rank=None, hostname="a"):
+    with longpole.Writer(path, pid=pid, command="/bin/app x", hostname=hostname, rank=rank) as out:
+        cpu, gpu = out.agent("CPU"), out.agent("GPU", logical_index=5)
+        symbol = out.kernel_symbol("void ns::gemm<int>(float*)", kernel_name="_Z4gemm")
+        waves = out.counter("SQ_WAVES", gpu)
+        out.marker("step", 0, 900)
+        out.mark("go", 5)
+        out.allocation(10, 20, address=64, size=1000, agent=gpu)
+        out.copy(30, 80, source=cpu, target=gpu, size=500, launch=out.call("hipMemcpy", 25, 90))
+        for start, queue in (100, 1), (400, 2):
+            launch = out.call("hipLaunchKernel", start, start + 10, args={"stream": "0x0"})
+            kernel = out.dispatch(
+                symbol,
+                start + 20,
+                start + 220,
+                agent=gpu,
+                launch=launch,
+                queue=queue,
+                grid=(8, 2, 1),
+            )
+            out.counter_value(kernel, waves, 3)
+            out.counter_value(kernel, waves, 4)
+        out.call("hipDeviceSynchronize", 420, 630)
+        out.allocation(700, 710, address=128, size=24, agent=gpu)
+        out.allocation(800, 810, type="FREE", address=64)
+        out.allocation(820, 830, type="FREE", address=4096)
+        out.sample("cpu_frequency [0]", 50, 2400, units="MHz")
+    return path
