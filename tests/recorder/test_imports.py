@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import longpole
+from support import commands
 from support.commands import probed, script
 from support.traces import codes
 from support.unsampled import record, record_command
@@ -97,6 +98,40 @@ def test_short_calls_that_fill_an_import_stay(tmp_path):
     trace = probed(tmp_path, sys.executable, planted(tmp_path, LIBRARY + work)).trace
     assert trace.processes[0].calls_left_out > 0
     assert rows_of(trace)["compute"].calls == 1000
+
+
+def test_the_briefest_calls_of_a_large_import_are_not_even_logged(tmp_path, python):
+    """A call takes a slot of 16 bytes. The first 10,000 stay, in case the import is a small one."""
+    more = LIBRARY.replace("range(100)", "range(1000)")
+    trace = probed(tmp_path, python, planted(tmp_path, more)).trace
+    assert trace.processes[0].calls_left_out >= 1000 * TINY * 0.9
+    logs = b"".join(log.read_bytes().rstrip(b"\0") for log in tmp_path.glob("logs*/[0-9]*.lplog"))
+    assert 16 * 10_000 < len(logs) < 16 * 1000 * TINY / 2
+
+
+def test_a_librarys_import_has_fewer_samples_that_stand_for_as_much_time(tmp_path):
+    burn = """
+    def {0}():
+        until = time.thread_time() + 0.4
+        while time.thread_time() < until:
+            sum(range(20_000))
+    """
+    library = LIBRARY + burn.format("in_library") + "in_library()"
+    planted(tmp_path, library)
+    program = PROGRAM.replace("def callback(): pass", "import time" + burn.format("callback"))
+    trace = commands.record(tmp_path, program).trace
+    samples = trace.stack_samples.read()
+    time, periods = trace.instants.time[samples.event], {}
+    for name in "in_library", "callback":
+        (span,) = trace.labels_where(lambda x, name=name: x.name == name)[
+            trace.spans.label
+        ].nonzero()[0]
+        periods[name] = samples.period[
+            (trace.spans.start[span] < time) & (time < trace.spans.end[span])
+        ]
+    counts = {name: len(own) for name, own in periods.items()}
+    assert 5 < counts["callback"] / counts["in_library"] < 12
+    assert all(0.3e9 < own.sum() < 0.6e9 for own in periods.values())
 
 
 BUSY = """

@@ -300,17 +300,30 @@ void lp_take_back_wait(void)
     take_back_slot();
 }
 
+/* The reader leaves out the short calls of large imports, unless they fill them. The briefest never
+ * count for that, so they need not wait for the reader. The others go once room is scarce. */
+static uint64_t longest_withdrawn(const struct lp_control *shared)
+{
+    enum { CALLS_OF_SMALL_IMPORTS = 10000 };
+    enum { BRIEF_TICKS = 1 << 14, SHORT_TICKS = 1 << 20 }; /* At most 16 us, and a millisecond. */
+    if (lp_imports_lack_room(shared))
+        return SHORT_TICKS;
+    lp_cursor.import_calls += lp_cursor.import_calls < CALLS_OF_SMALL_IMPORTS;
+    return shared->imports_share && lp_cursor.import_calls == CALLS_OF_SMALL_IMPORTS ? BRIEF_TICKS
+                                                                                     : 0;
+}
+
 bool lp_withdraw_import_call(uint64_t time, uint32_t function)
 {
-    enum { SHORT_TICKS = 1 << 20 }; /* A millisecond at most. */
     const struct lp_session *session = lp_session();
-    if (!session || lp_cursor.busy_at || !lp_withdraws_import_calls(session->shared))
+    uint64_t longest = session && !lp_cursor.busy_at ? longest_withdrawn(session->shared) : 0;
+    if (!longest)
         return false;
     lp_set_busy(LP_OWN_STACK);
     const struct lp_slot *next = lp_cursor.next;
     bool is_last = lp_cursor.session == session && !failed && next > uncharged &&
                    next[-1].word == ((uint64_t)function << 8 | LP_ENTER) &&
-                   time - next[-1].time < SHORT_TICKS;
+                   time - next[-1].time < longest;
     if (is_last)
         take_back_slot();
     lp_set_busy(0);

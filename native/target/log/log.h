@@ -42,6 +42,7 @@ struct lp_cursor {
     uintptr_t busy_at;
     uintptr_t waiting_at;  /* Likewise for a wait that is open, which a jump past there ends. */
     uint32_t open_imports; /* Of Python's libraries, since the program's own code was entered. */
+    uint32_t import_calls; /* How many they have made, as far as that matters. */
     uint32_t withdrawn;    /* Calls in those that were taken back, and not yet told of. */
 };
 
@@ -86,8 +87,8 @@ LP_PUBLIC void lp_append_data(uint64_t time, enum lp_record type, uint64_t paylo
 LP_PUBLIC void lp_append_text(enum lp_record type, uint32_t key, const char *text, size_t size);
 /* Erases the last record, which is an LP_WAIT. The caller has marked the thread as busy. */
 LP_PUBLIC void lp_take_back_wait(void);
-/* In place of a call's exit: erases its entry, if imports have to save room, the call was short,
- * and nothing else is left of it in the log. */
+/* In place of a call's exit: erases its entry, if the call was short enough and nothing else is
+ * left of it in the log. */
 LP_PUBLIC bool lp_withdraw_import_call(uint64_t time, uint32_t function);
 LP_PUBLIC void lp_info(const char *key, const void *value, size_t size);
 

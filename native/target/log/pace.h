@@ -107,9 +107,9 @@ static inline int64_t lp_excused_for_imports(const struct lp_control *shared)
     return cost < shared->imports_share ? cost : shared->imports_share;
 }
 
-/* From a third of that share on, threads take those calls back themselves. So the imports of
+/* From a third of that share on, threads take all those calls back themselves. So the imports of
  * further processes cost little more than their functions' names. */
-static inline bool lp_withdraws_import_calls(const struct lp_control *shared)
+static inline bool lp_imports_lack_room(const struct lp_control *shared)
 {
     return shared->imports_share && LP_LOAD(shared->in_imports) > shared->imports_share / 3;
 }

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import fnmatch
 from collections import defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 
-from longpole.columns.dtypes import I32, I64, U8, Bool
+from longpole.columns.dtypes import I32, I64, NEVER, U8, Bool
 from longpole.formats.logs import interpreter, jumps, qualnames
+from longpole.formats.logs.control import ControlFile
 from longpole.formats.logs.gpu.records import gpu_action
 from longpole.formats.logs.image import Image, Thread
 from longpole.formats.logs.layout import Log, decode
@@ -17,6 +17,7 @@ from longpole.formats.logs.loops import RETURNED, UNSEEN
 from longpole.formats.logs.native_code import Definition, NativeCode
 from longpole.formats.logs.runtimes import python_imports
 from longpole.formats.logs.runtimes.facts import RuntimeCalls
+from longpole.formats.logs.sampled.thinning import Thinning
 from longpole.formats.logs.symbols import Symbols, file_name
 from longpole.ingest.builder import Builder
 from longpole.log_format import Record
@@ -32,10 +33,10 @@ _NO_CALLS = RuntimeCalls.concat([])
 
 class Calls:
     def __init__(
-        self, builder: Builder, filters: Sequence[tuple[str, str]], logs: list[Log], exact: bool
+        self, builder: Builder, control: ControlFile, logs: list[Log], thinning: Thinning
     ) -> None:
-        self._builder, self._filters, self._symbols = builder, filters, Symbols()
-        self._exact, self._lacks_qualnames = exact, False
+        self._builder, self._filters, self._symbols = builder, control.filters, Symbols()
+        self._exact, self._lacks_qualnames, self._thinning = control.exact, False, thinning
         self._shown: dict[Label, Label] = {}
         """The label of each function that has a span, by the one that its log gave it."""
         self._called_in_imports: list[tuple[Process, list[Label]]] = []
@@ -82,7 +83,7 @@ class Calls:
             process.throttled[self._in_full(label)] = module
         _number_namesakes(functions)
         imports = interpreter.name_calls(image, functions)
-        kept = self._kept(image, definitions, imports)
+        kept = self._kept(image, threads, definitions, imports)
         # Ids are small, so a table by id is quicker than sorting.
         most = max(int(log.calls.function.max(initial=0)) for log in image.logs)
         is_called = np.zeros(most + 1, bool)
@@ -110,14 +111,23 @@ class Calls:
         return self._builder.label(*self._shown[label])
 
     def _kept(
-        self, image: Image, definitions: dict[int, Definition], imports: list[int]
+        self,
+        image: Image,
+        threads: list[Thread],
+        definitions: dict[int, Definition],
+        imports: list[int],
     ) -> list[Bool]:
         """By log and call: whether it is to be a span. The process is told of the others."""
         found = None if self._exact else python_imports.find(image, definitions, imports)
         kept = [np.ones(len(log.calls), bool) for log in image.logs]
         process = self._builder.processes[image.process]
         process.calls_left_out += image.withdrawn_calls
-        for is_kept, (ids, left_out) in zip(kept, found or [], strict=False):
+        # Once tracing has stopped, nothing tells when an import ends, and samples are all there is.
+        until = NEVER if process.calls_until is None else process.calls_until
+        for thread, is_kept, (ids, left_out, times) in zip(
+            threads, kept, found or [], strict=False
+        ):
+            self._thinning.add(thread.track, *np.minimum(times, until))
             is_kept[left_out] = False
             process.calls_left_out += len(left_out)
             labels = [known[0] for known in map(self._functions.get, ids.tolist()) if known]

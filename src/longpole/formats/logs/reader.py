@@ -114,7 +114,7 @@ class _Folder:
         self.tasks = TaskReader(builder)
         self.metrics = Metrics(self.control.samples)
         self.calls, self.waits = (
-            Calls(builder, self.control.filters, self.logs, self.control.exact),
+            Calls(builder, self.control, self.logs, self.collector.thinning),
             WaitReader(builder, self.logs, self.newest.connections, self.control.exact),
         )
         self.killed_at = _last_times(self.logs, Record.SIGNAL, Space.KILL)

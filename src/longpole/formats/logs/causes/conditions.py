@@ -55,8 +55,10 @@ class HandOffs(NamedTuple):
 
 def hand_offs(threads: list[Thread]) -> Iterator[HandOffs]:
     """One for each condition variable whose signals somebody needed without waiting."""
-    story = _Story()
-    for thread in threads:
+    story, users = _Story(), [t for t in threads if len(t.log.rows(Record.LOCKED, Record.NOTIFIED))]
+    if len(users) < 2:  # PyTorch's import signals a condition for each operator, to nobody.
+        return
+    for thread in users:
         story.read(thread)
     for (mutex, condition), signals in story.signals.items():
         if mutex in story.given_up or story.mutex_of.get(condition, mutex) != mutex:
@@ -80,8 +82,6 @@ class _Story:
     def read(self, thread: Thread) -> None:
         log, track = thread.log, thread.track
         notified = log.rows(Record.NOTIFIED)
-        if not len(notified) and not len(log.rows(Record.LOCKED)):
-            return
         mutexes, rows = iter(log.numbers(notified).tolist()), log.rows(*_RECORDS)
         latest: dict[int, _Turn] = {}
         woken_by = 0

@@ -41,6 +41,8 @@ class ImportCalls(NamedTuple):
     """The libraries' that an import called, with none of the program's own code in between."""
     left_out: I64
     """Rows of its calls."""
+    times: tuple[I64, I64]
+    """The starts and ends of the times in which it ran nothing but a library's import."""
 
 
 class _Functions(NamedTuple):
@@ -90,7 +92,9 @@ def _in_log(log: Log, functions: _Functions) -> ImportCalls:
     deeds = np.append(0, np.cumsum(~np.isin(log.type, _BOOKKEEPING)))
     did_nothing = deeds[within.first] == deeds[within.stop]
     is_left_out = is_short & ~is_notable[within.function] & did_nothing & ~calls_own
-    return ImportCalls(np.flatnonzero(np.bincount(within.function)), inside[is_left_out])
+    return ImportCalls(
+        np.flatnonzero(np.bincount(within.function)), inside[is_left_out], (start, end)
+    )
 
 
 def _importing(log: Log, hosts: I64, is_import: Bool) -> tuple[I64, I64]:

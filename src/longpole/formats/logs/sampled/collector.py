@@ -20,6 +20,7 @@ from longpole.formats.logs.sampled.naming import StackNamer
 from longpole.formats.logs.sampled.sites import CodeFile, Site
 from longpole.formats.logs.sampled.space import AddressSpace, StackCopy
 from longpole.formats.logs.sampled.spinning import Spinning
+from longpole.formats.logs.sampled.thinning import Thinning
 from longpole.formats.logs.sampled.unwinding import Stop, Unwinder
 from longpole.ingest.builder import Builder
 from longpole.model import events
@@ -66,6 +67,7 @@ class SampleCollector:
         self._builder, self._unwinder = builder, Unwinder(own_processor())
         self._spinning = Spinning(own_processor())
         self.bytecodes = Bytecodes(own_processor())
+        self.thinning = Thinning()
         self._distinct: dict[_Unwound, int] = {}
         self._samples, self._tokens = array("q"), array("q")
         """Of each sample its track, time, period, stack and whether it spins; of each token its stack."""
@@ -80,9 +82,11 @@ class SampleCollector:
         in_kernel: bool = False,
     ) -> None:
         """Each track's samples come in the order of their times."""
+        if not (weight := self.thinning.weight(track, time)):
+            return
         unwound = _Unwound(*self._unwind(track, time, space, copy), in_kernel)
         is_stuck = not in_kernel and self._spinning.is_stuck(track, unwound.sites[0], copy)
-        self._samples.extend((track, time, period, self._number(unwound), is_stuck))
+        self._samples.extend((track, time, weight * period, self._number(unwound), is_stuck))
 
     def add_stack(
         self, space: AddressSpace, copy: StackCopy, track: int = -1, time: int = 0
