@@ -11,7 +11,8 @@ import numpy as np
 
 from longpole.columns.tables import Text
 from longpole.formats.rocpd import schema
-from longpole.formats.rocpd.output import TableWriter, create_recording
+from longpole.formats.rocpd.output import create_recording
+from longpole.formats.rocpd.writing.table_writer import TableWriter
 
 PID, ORIGIN, PIECE = 4000, 10**14, 500_000
 DEPTH, NAMES = 4, 500

@@ -73,6 +73,9 @@ struct lp_child {
 EXPORTED int64_t lp_write_leaves(struct lp_file *file, int64_t rows, const int64_t *rowids,
                                  int64_t width, const struct lp_column *columns,
                                  struct lp_child *leaves);
+/* Appends pages of `size` bytes as they are, and gives their numbers. */
+EXPORTED int64_t lp_append_pages(struct lp_file *file, int64_t count, int64_t size,
+                                 const uint8_t *pages, int64_t *numbers);
 /* Puts a tree over two or more leaves, with its top on the page `root`. It overwrites `children`.
  */
 EXPORTED int64_t lp_write_tree(struct lp_file *file, int64_t root, int64_t count,

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <math.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -12,7 +13,7 @@ enum { BUFFER_SIZE = 1 << 19, SLACK = 8 /* An integer is stored as a whole word,
 struct output {
     struct lp_file *file;
     uint8_t *buffer; /* The last pages of the file, not yet written. */
-    int64_t buffered;
+    int64_t buffered, pages_before;
     int error;
 
     uint8_t *page; /* The tree page that is being filled. */
@@ -112,6 +113,7 @@ static struct output open_output(struct lp_file *file)
     uint8_t *buffer = malloc((size_t)(BUFFER_SIZE + file->page_size));
     return (struct output){.file = file,
                            .buffer = buffer,
+                           .pages_before = file->page_count,
                            .page = buffer ? buffer + BUFFER_SIZE : NULL,
                            .error = buffer ? 0 : ENOMEM};
 }
@@ -121,7 +123,8 @@ static int64_t close_output(struct output *out, int64_t result)
     flush(out);
     free(out->buffer);
     /* Only a hint. The disk then works while we do, and the final fsync has little to wait for. */
-    sync_file_range((int)out->file->descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
+    if ((out->file->page_count - out->pages_before) * out->file->page_size >= BUFFER_SIZE)
+        sync_file_range((int)out->file->descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
     return out->error ? -out->error : result;
 }
 
@@ -210,7 +213,8 @@ int64_t lp_write_leaves(struct lp_file *file, int64_t rows, const int64_t *rowid
         int64_t local = local_size(file, size);
         int64_t cell_size = varint_size((uint64_t)size) + varint_size((uint64_t)rowids[row]) +
                             local + LINK_SIZE * (local < size);
-        if (!has_room(&out, cell_size)) {
+        bool would_be_alone = row > 0 && row == rows - 1 && count == 0; /* A tree needs two. */
+        if (would_be_alone || !has_room(&out, cell_size)) {
             leaves[count++] = end_page(&out, rowids[row - 1]);
             begin_page(&out, LEAF_PAGE);
         }
@@ -222,6 +226,18 @@ int64_t lp_write_leaves(struct lp_file *file, int64_t rows, const int64_t *rowid
         leaves[count++] = end_page(&out, rowids[rows - 1]);
     free(scratch);
     return close_output(&out, count);
+}
+
+int64_t lp_append_pages(struct lp_file *file, int64_t count, int64_t size, const uint8_t *pages,
+                        int64_t *numbers)
+{
+    struct output out = open_output(file);
+    out.error = size == file->page_size ? out.error : EINVAL;
+    for (int64_t i = 0; i < count && !out.error; i++) {
+        memcpy(append_page(&out), pages + i * size, (size_t)size);
+        numbers[i] = file->page_count;
+    }
+    return close_output(&out, 0);
 }
 
 static void fill_interior(struct output *out, const struct lp_child *children, int64_t count)

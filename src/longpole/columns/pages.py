@@ -68,6 +68,9 @@ class _BatchStruct(ctypes.Structure):
     )
 
 
+_NO_TEXTS = _TextsStruct()
+
+
 class _ColumnStruct(ctypes.Structure):
     _fields_ = ("type", c_int64), ("values", c_void_p), ("step", c_int64), ("texts", _TextsStruct)
 
@@ -124,6 +127,10 @@ _close_table = _LIBRARY.function("void lp_close_table(struct lp_reader *reader)"
 _write_leaves = _LIBRARY.function(
     """int64_t lp_write_leaves(struct lp_file *file, int64_t rows, const int64_t rowids[rows],
         int64_t width, const struct lp_column *columns, struct lp_child leaves[rows])"""
+)
+_append_pages = _LIBRARY.function(
+    """int64_t lp_append_pages(struct lp_file *file, int64_t count, int64_t size,
+        const uint8_t pages[count * size], int64_t numbers[count])"""
 )
 _write_tree = _LIBRARY.function(
     """int64_t lp_write_tree(struct lp_file *file, int64_t root, int64_t count,
@@ -186,18 +193,32 @@ def _copy(texts: _TextsStruct) -> Texts:
 
 
 def write_leaves(file: FileLayout, rowids: I64, columns: Sequence[Column]) -> I64:
-    """Append the rows to the file as leaf pages. Return each leaf's page number and last rowid."""
+    """Append the rows to the file as leaf pages. Return each leaf's page number and last rowid.
+
+    Two rows or more take at least two leaves.
+    """
     rowids, leaves = np.ascontiguousarray(rowids, np.int64), np.empty((len(rowids), 2), np.int64)
     values = [np.ascontiguousarray(column.values, np.int64) for column in columns]
     described = (_ColumnStruct * len(columns))()
     for place, (own, (type, _, texts)) in enumerate(zip(values, columns, strict=True)):
         if len(own) not in (1, len(rowids)):
             raise ValueError("the columns differ in length")
-        data = address(np.frombuffer(texts.data, np.uint8), np.uint8)
-        text = _TextsStruct(len(texts), address(texts.bounds, np.int64), data)
+        text = _described(texts) if type is ColumnType.TEXT else _NO_TEXTS
         described[place] = _ColumnStruct(type, address(own, np.int64), len(own) > 1, text)
     count = _write_leaves(file, len(rowids), rowids, len(columns), described, leaves)
     return leaves[: _checked(count)].copy()
+
+
+def _described(texts: Texts) -> _TextsStruct:
+    data = address(np.frombuffer(texts.data, np.uint8), np.uint8)
+    return _TextsStruct(len(texts), address(texts.bounds, np.int64), data)
+
+
+def append_pages(file: FileLayout, data: bytes) -> list[int]:
+    """Append whole pages that refer to no others. Return their numbers."""
+    numbers, pages = np.empty(len(data) // file.page_size, np.int64), np.frombuffer(data, np.uint8)
+    _checked(_append_pages(file, len(numbers), file.page_size, pages, numbers))
+    return list(numbers.tolist())
 
 
 def write_tree(file: FileLayout, root: int, leaves: Sequence[I64]) -> None:

@@ -13,7 +13,6 @@ from longpole.answers.summary import calls_of
 from longpole.errors import Error, optional_module
 from longpole.export.databases import (
     Written,
-    as_databases,
     losses_in_rewriting,
     write_companion,
 )
@@ -23,7 +22,7 @@ from longpole.formats import folded, otf2_archive, sheets
 from longpole.formats.chrome import writer as chrome
 from longpole.formats.common.destination import Destination
 from longpole.formats.perfetto import writer as perfetto
-from longpole.formats.rocpd.merge import merge
+from longpole.formats.rocpd.merge import write_merged
 from longpole.formats.rocpd.writer import side_content, write_recording
 from longpole.formats.rocprofv3.agents import AgentIndex
 from longpole.formats.rocprofv3.csv_tables import STATISTICS_NUMBERS, csv_tables
@@ -141,8 +140,7 @@ def _rocpd(conversion: _Conversion) -> None:
     if len(conversion.trace.processes) == 1:
         write_recording(conversion.trace, path)
     else:
-        with as_databases(conversion.trace) as found:
-            merge(found.all, path)
+        write_merged(conversion.trace, path)
     conversion.out.written += write_companion(path, side_content(conversion.trace))
 
 

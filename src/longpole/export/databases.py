@@ -1,13 +1,12 @@
-"""Any input as rocpd files, for the commands that work on the rows themselves."""
+"""The commands that work on rocpd's rows themselves, whatever the format of their input."""
 
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from longpole.columns.sheet import Sheet
 from longpole.errors import Error
@@ -17,10 +16,10 @@ from longpole.formats.common.scratch import errors_as_given, warnings_as_given
 from longpole.formats.inputs import ROCPD, Inputs, Source
 from longpole.formats.rocpd import side_file, side_file_names
 from longpole.formats.rocpd.merge import merge as merge_files
-from longpole.formats.rocpd.package import Contents
+from longpole.formats.rocpd.merge import write_merged
 from longpole.formats.rocpd.reading.beside import side_files_of
-from longpole.formats.rocpd.sql import run as run_sql
-from longpole.formats.rocpd.writer import write_package
+from longpole.formats.rocpd.sql import run_on_files, run_on_trace
+from longpole.formats.rocpd.writer import side_content
 from longpole.model.trace import Trace
 from longpole.notices import Notice
 
@@ -37,19 +36,12 @@ class Written:
         return cls([str(file) for file in files], warnings_as_given(dict.fromkeys(warnings)))
 
 
-@dataclass(frozen=True)
-class Databases:
-    given: list[Path]
+class Sources(NamedTuple):
+    files: list[Path]
     """The inputs that are rocpd already. They stay as they are, with all that the model leaves out."""
-    converted: list[Path]
-    """Temporary databases, written from the other inputs."""
-    side_files: list[Path]
-    """The temporary file beside those, if they need one."""
+    trace: Trace | None
+    """What was read from the other inputs."""
     warnings: list[Notice]
-
-    @property
-    def all(self) -> list[Path]:
-        return self.given + self.converted
 
 
 def losses_in_rewriting(trace: Trace) -> list[Notice]:
@@ -81,30 +73,22 @@ def _readable(side_files: list[Path], warnings: list[Notice]) -> Iterator[side_f
             warnings.append(Notice("unread_side_file", f"{error} What it holds is left out."))
 
 
-@contextmanager
-def as_databases(source: Trace | Inputs, keep_files: bool = False) -> Iterator[Databases]:
-    """Yield the input as rocpd files, converting what is not rocpd already.
-
-    If formats are mixed, the rocpd files are converted with the rest, so that clocks are aligned and
-    repeated recordings count once. `keep_files` is for a package: it leaves them as they are even
-    then, and gives the converted ones their views.
+def sort_out(source: Trace | Inputs, keep_files: bool = False) -> Sources:
+    """If formats are mixed, the rocpd files are read with the rest, so that clocks are aligned and
+    repeated recordings count once. `keep_files` is for a package, which leaves them as they are.
     """
-    given, warnings, trace = [], [], source if isinstance(source, Trace) else None
+    files, warnings, trace = [], [], source if isinstance(source, Trace) else None
     if isinstance(source, Inputs):
-        given = [path for path, format in source.files.items() if format is ROCPD]
-        given = given if keep_files or len(given) == len(source.files) else []
-        others = {path: format for path, format in source.files.items() if path not in given}
+        files = [path for path, format in source.files.items() if format is ROCPD]
+        files = files if keep_files or len(files) == len(source.files) else []
+        others = {path: format for path, format in source.files.items() if path not in files}
         warnings, trace = list(source.warnings), Inputs(others, []).read() if others else None
     warnings += losses_in_rewriting(trace) if trace else []
-    if not given and not (trace and trace.processes):
+    if not files and not (trace and trace.processes):
         raise Error(
             "the trace holds no events, so there is nothing to put in a database. Record again."
         )
-    with tempfile.TemporaryDirectory(prefix="longpole-") as folder, errors_as_given():
-        written = Contents([], [])
-        if trace:
-            written = write_package(trace, Path(folder), has_views=keep_files)
-        yield Databases(given, written.databases, written.side_files, warnings)
+    return Sources(files, trace, warnings)
 
 
 def query(
@@ -115,17 +99,25 @@ def query(
     script: str | None = None,
 ) -> Sheet:
     """Run SQL over a trace, or over anything that `load` takes, as one rocpd database."""
-    with as_databases(
-        source if isinstance(source, Trace | Inputs) else inputs.find(source)
-    ) as found:
-        sheet = run_sql(found.all, sql, script, found.warnings)
-    sheet.warnings = warnings_as_given(dict.fromkeys(found.warnings))
+    source = source if isinstance(source, Trace | Inputs) else inputs.find(source)
+    files, trace, warnings = sort_out(source)
+    with errors_as_given():
+        if trace:
+            sheet, warnings = run_on_trace(trace, sql, script), warnings + trace.warnings
+        else:
+            sheet = run_on_files(files, sql, script, warnings)
+    sheet.warnings = warnings_as_given(dict.fromkeys(warnings))
     return sheet
 
 
 def merge(source: Trace | Inputs, folder: str | os.PathLike[str], name: str) -> Written:
     output = Destination(folder, name.removesuffix(".db"), source.files).path(".db")
-    with as_databases(source) as found:
-        warnings = found.warnings + merge_files(found.all, output)
-        beside = list(_readable(found.side_files + side_files_of(found.given), warnings))
+    files, trace, warnings = sort_out(source)
+    with errors_as_given():
+        if trace:
+            write_merged(trace, output)
+            warnings, beside = warnings + trace.warnings, side_content(trace)
+        else:
+            warnings += merge_files(files, output)
+            beside = list(_readable(side_files_of(files), warnings))
         return Written.of([output, *write_companion(output, beside)], warnings)

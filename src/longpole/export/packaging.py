@@ -13,14 +13,16 @@ from typing import Literal
 
 from longpole import progress
 from longpole.errors import Error
-from longpole.export.databases import Written, as_databases
+from longpole.export.databases import Written, sort_out
 from longpole.formats.common import placeholders
 from longpole.formats.common.outputs import atomic_output, keep_mode, sync
+from longpole.formats.common.scratch import errors_as_given
 from longpole.formats.common.sqlite_journals import committed_file, journals_of
 from longpole.formats.inputs import Inputs
 from longpole.formats.rocpd import package, side_file_names
 from longpole.formats.rocpd.privacy import holds_environment
 from longpole.formats.rocpd.reading.beside import side_files_of
+from longpole.formats.rocpd.writer import write_package
 from longpole.model.trace import Trace
 from longpole.notices import Notice
 
@@ -33,31 +35,33 @@ def make_package(source: Trace | Inputs, name: str | None, mode: Mode) -> Writte
     A move removes the originals only once the index is on disk, and never an input that is not rocpd.
     """
     folder = _package_folder(name, mode)
-    with as_databases(source, keep_files=True) as found:
-        _check_index(folder / package.INDEX, found.given)
-        outside = [path for path in found.given if path.resolve().parent != folder.resolve()]
+    given, trace, warnings = sort_out(source, keep_files=True)
+    with tempfile.TemporaryDirectory(prefix="longpole-") as temporary, errors_as_given():
+        _check_index(folder / package.INDEX, given)
+        converted = write_package(trace, Path(temporary)) if trace else package.Contents([], [])
+        outside = [path for path in given if path.resolve().parent != folder.resolve()]
         # What came out of an archive or a pipe has no lasting place to be listed at, or moved from.
         unpacked = [p for p in outside if isinstance(source, Inputs) and source.scratch.holds(p)]
         gathered = unpacked if mode == "list" else outside
-        to_gather = found.converted + gathered
+        to_gather = converted.databases + gathered
         copies = dict(zip(to_gather, _free_names(to_gather, folder), strict=True))
-        beside = found.side_files + side_files_of(gathered)
+        beside = converted.side_files + side_files_of(gathered)
         side_copies = dict(zip(beside, _free_side_names(folder), strict=False))
         with _staged(folder) as scratch, progress.stage("Packaging", len(copies)) as stage:
             for path, target in copies.items():
-                found.warnings.extend(
-                    _link_or_copy(path, scratch / target.name, link=mode == "move")
-                )
+                warnings.extend(_link_or_copy(path, scratch / target.name, link=mode == "move"))
                 stage.done += 1
             for path, target in side_copies.items():
                 with atomic_output(scratch / target.name, is_private=lambda _: True) as private:
                     shutil.copyfile(path, private)
-            names = [_listed_as(copies.get(path, path), folder) for path in found.all]
+            names = [
+                _listed_as(copies.get(path, path), folder) for path in given + converted.databases
+            ]
             package.write_index(scratch, package.Index(names))
     if mode == "move":
-        found.warnings.extend(_remove_originals([p for p in outside if p not in unpacked]))
+        warnings.extend(_remove_originals([p for p in outside if p not in unpacked]))
     written = [*copies.values(), *side_copies.values(), folder / package.INDEX]
-    return Written.of(written, found.warnings)
+    return Written.of(written, warnings)
 
 
 @contextmanager

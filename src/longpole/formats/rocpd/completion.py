@@ -20,7 +20,11 @@ _UNKNOWN = "longpole_unknown"
 """The key of the columns that hold stand-ins."""
 _KNOWN = "longpole_known"
 """The key of an agent's properties as they were before stand-ins were added."""
-_TIMED = "region", "kernel_dispatch", "memory_copy", "memory_allocate", "graph_launch"
+TIMED = dict.fromkeys(
+    ("region", "kernel_dispatch", "memory_copy", "memory_allocate", "graph_launch"),
+    ("start", "end"),
+) | {"sample": ("timestamp", "timestamp")}
+"""The tables of events, with the columns of their first and last times."""
 _OF_AGENT = (
     "id",
     *(c.name for c in schema.ANY_VERSION["info_agent"] if c.name not in ("nid", "pid")),
@@ -72,22 +76,38 @@ _WIDE = {"size", "handle", "local_mem_size", "hive_id", "gpu_id", "size_in_bytes
 _WIDE |= {"processor_id_low", "recommended_transfer_size"}
 
 
-def complete(connection: sqlite3.Connection, guid: str) -> None:
-    """The recording's process and agents. Rows that lack nothing stay as they are."""
-    tables = _Tables(connection, guid)
-    has_no_hostname = tables.run("UPDATE {info_node} SET hostname = '' WHERE hostname IS NULL")
-    for process in tables.rows("info_process"):
-        stand_ins = _times(tables, process)
+def complete_rows(tables: Mapping[str, list[dict[str, Any]]], first: int, last: int) -> None:
+    """Change the rows of a recording's hosts, processes and agents, where they lack anything.
+
+    `first` and `last` are the times of its first and last events.
+    """
+    nameless = [node for node in tables.get("info_node", []) if node["hostname"] is None]
+    for node in nameless:
+        node["hostname"] = ""
+    for process in tables.get("info_process", []):
+        times = {"init": first, "start": first, "fini": last, "end": last}
+        stand_ins: dict[str, Any] = {c: time for c, time in times.items() if process[c] is None}
         if not str(process["command"] or "").strip():
             stand_ins["command"] = f"process-{process['pid']}"
-        unknown = [*stand_ins, *["hostname"] * bool(has_no_hostname.rowcount)]
-        if unknown:
+        if unknown := [*stand_ins, *["hostname"] * bool(nameless)]:
             extdata = json_object(str(process["extdata"])) | {_UNKNOWN: unknown}
-            tables.update("info_process", process["id"], stand_ins | {"extdata": to_json(extdata)})
-    for number, agent in enumerate(tables.rows("info_agent")):
+            process |= stand_ins | {"extdata": to_json(extdata)}
+    for number, agent in enumerate(sorted(tables.get("info_agent", []), key=lambda row: row["id"])):
         columns = tuple((name, agent.get(name)) for name in _OF_AGENT)
-        if changes := _completed_agent(columns, _FIRST_HANDLE + number):
-            tables.update("info_agent", agent["id"], changes)
+        agent |= _completed_agent(columns, _FIRST_HANDLE + number)
+
+
+def complete(connection: sqlite3.Connection, guid: str) -> None:
+    """The same, for a recording that was copied as it was."""
+    tables = _Tables(connection, guid)
+    before = {table: tables.rows(table) for table in ("info_node", "info_process", "info_agent")}
+    after = {table: [dict(row) for row in rows] for table, rows in before.items()}
+    times = (row[c] for row in before["info_process"] for c in ("init", "start", "fini", "end"))
+    complete_rows(after, *_extent(tables) if None in times else (0, 0))
+    for table, rows in after.items():
+        for old, new in zip(before[table], rows, strict=True):
+            if changes := {column: value for column, value in new.items() if value != old[column]}:
+                tables.update(table, old["id"], changes)
 
 
 def with_message(extdata: str) -> str:
@@ -116,14 +136,14 @@ def as_recorded(row: Mapping[str, Any]) -> dict[str, Any]:
     return dict(row) | dict.fromkeys(unknown - {"id"}) | {"extdata": to_json(known)}
 
 
-def _times(tables: _Tables, process: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that the process lacks, from the recording's first and last events."""
-    if not (lacking := [c for c in ("init", "start", "fini", "end") if process[c] is None]):
-        return {}
-    extents = [f'SELECT min(start) AS a, max("end") AS b FROM {{{table}}}' for table in _TIMED]
-    extents.append("SELECT min(timestamp), max(timestamp) FROM {sample}")
+def _extent(tables: _Tables) -> tuple[int, int]:
+    """The times of the recording's first and last events."""
+    extents = (
+        f"SELECT min({quoted(first)}) AS a, max({quoted(last)}) AS b FROM {{{table}}}"
+        for table, (first, last) in TIMED.items()
+    )
     first, last = tables.run(f"SELECT min(a), max(b) FROM ({' UNION '.join(extents)})").fetchone()
-    return {column: (first if column in ("init", "start") else last) or 0 for column in lacking}
+    return first or 0, last or 0
 
 
 @functools.lru_cache(64)

@@ -24,15 +24,21 @@ _INPUT = "input"
 
 
 @dataclass(frozen=True)
-class SourceRecording:
-    """Its rows can be selected while its file is attached."""
+class Layout:
+    """Of one recording in the output."""
 
-    source: TableReader
     guid: str
     """Its own, unless another recording has that."""
     version: Version
     tables: dict[str, list[SchemaColumn]]
     """All that its version should have, and all that it has. Without `id` and `guid`."""
+
+
+@dataclass(frozen=True)
+class SourceRecording(Layout):
+    """Its rows can be selected while its file is attached."""
+
+    source: TableReader
 
     def select(self, table: str, columns: Sequence[SchemaColumn]) -> str:
         name = f"rocpd_{table}{self.source.suffix}"
@@ -96,7 +102,7 @@ def recordings(
                 clocks.add(hosts if facts.clock is Clock.BOOT else facts.clock)
                 guids.add(guid := _guid(source, guids))
                 version = max(source.version, schema.VERSION)
-                yield SourceRecording(source, guid, version, _tables(source, version))
+                yield SourceRecording(guid, version, _tables(source, version), source)
             connection.execute(f"DETACH {_INPUT}")
     if len(clocks) > 1:
         message = (
@@ -105,7 +111,7 @@ def recordings(
         warnings.append(Notice("unaligned_clocks", message))
 
 
-def columns_of_all(found: Iterable[SourceRecording]) -> dict[str, list[SchemaColumn]]:
+def columns_of_all(found: Iterable[Layout]) -> dict[str, list[SchemaColumn]]:
     tables: dict[str, dict[str, SchemaColumn]] = {}
     for recording in found:
         for table, columns in recording.tables.items():

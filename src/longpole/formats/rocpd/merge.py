@@ -1,18 +1,20 @@
-"""Merging rocpd files: each recording keeps its own tables, and the views join them."""
+"""Merged rocpd files: each recording keeps its own tables, and the views join them."""
 
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from longpole import progress
 from longpole.formats.common.sqlite_connections import literal, quoted
-from longpole.formats.rocpd import completion, copying, privacy, schema, views
-from longpole.formats.rocpd.copying import SourceRecording
-from longpole.formats.rocpd.output import create_database, insert
+from longpole.formats.rocpd import completion, copying, privacy, schema, views, writer
+from longpole.formats.rocpd.copying import Layout, SourceRecording
+from longpole.formats.rocpd.output import create_database, filling
+from longpole.formats.rocpd.writing.catalogue import Catalogue
+from longpole.formats.rocpd.writing.storage import insert
+from longpole.model.trace import Trace
 from longpole.notices import Notice
 
 _MOST_TERMS = 400
@@ -20,57 +22,46 @@ _MOST_TERMS = 400
 
 
 def merge(paths: Sequence[Path], output: Path) -> list[Notice]:
+    """Copy the files' recordings row for row."""
     warnings: list[Notice] = []
     has_environment: list[bool] = []
     with (
         progress.stage("Merging", len(paths)) as stage,
-        create_database(output, lambda _: any(has_environment)) as connection,
+        create_database(output, lambda _: any(has_environment)) as (connection, file),
     ):
-        copied, shelf = [], _Shelf(connection)
+        catalogue, added = Catalogue(connection, file), list[Layout]()
         with closing(copying.recordings(connection, paths, warnings, stage)) as found:
             for recording in found:
-                _copy(connection, recording)
-                copied.append(recording)
-                has_environment.append(privacy.lists_environment(connection))
-                shelf.put_away()
-        _create_views(connection, copied)
-        shelf.put_away()
-        shelf.bring_back()
+                added.append(recording)
+                with catalogue.adding(recording):
+                    _copy(connection, recording)
+                    has_environment.append(privacy.lists_environment(connection))
+        _create_views(connection, added)
+        catalogue.finish()
     return warnings
 
 
-class _Shelf:
-    """Keeps finished tables out of SQLite's lists. Their pages stay.
-
-    Every CREATE and INSERT reads those lists, so the time would grow with the square of the recordings.
-    """
-
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
-        self._rows: dict[str, list[Any]] = {"sqlite_sequence": [], "sqlite_master": []}
-
-    def put_away(self) -> None:
-        with self._editing():
-            for name, rows in self._rows.items():
-                ours = f"FROM main.{name} WHERE name != 'sqlite_sequence'"
-                rows += self._connection.execute(f"SELECT * {ours}")
-                self._connection.execute(f"DELETE {ours}")
-
-    def bring_back(self) -> None:
-        with self._editing():
-            for name, rows in self._rows.items():
-                for first in rows[:1]:
-                    places = ", ".join("?" * len(first))
-                    self._connection.executemany(f"INSERT INTO main.{name} VALUES ({places})", rows)
-
-    @contextmanager
-    def _editing(self) -> Iterator[None]:
-        self._connection.executescript("PRAGMA writable_schema = ON; BEGIN")
-        yield
-        self._connection.executescript("PRAGMA writable_schema = RESET")  # It commits first.
+def write_merged(trace: Trace, output: Path) -> None:
+    """Write what merging the trace's package would give."""
+    recordings = writer.Recordings(trace)
+    with (
+        progress.stage(title := "Merging", len(recordings)) as stage,
+        create_database(output, lambda _: writer.has_environment(trace)) as (connection, file),
+    ):
+        catalogue, added = Catalogue(connection, file), list[Layout]()
+        for stage.done, recording in enumerate(recordings):
+            guid, version = recording.guid, recording.version
+            added.append(Layout(guid, version, schema.tables_of(version)))
+            with (
+                catalogue.adding(added[-1]),
+                filling(connection, file, title, guid, version) as tables,
+            ):
+                recording.write_into(tables)
+        _create_views(connection, added)
+        catalogue.finish()
 
 
-def _create_views(connection: sqlite3.Connection, copied: list[SourceRecording]) -> None:
+def _create_views(connection: sqlite3.Connection, copied: list[Layout]) -> None:
     for table, columns in copying.columns_of_all(copied).items():
         selects = [_select(r, table, columns) for r in copied if table in r.tables]
         connection.execute(views.create_view(f"rocpd_{table}", _union(selects)))
@@ -80,8 +71,7 @@ def _create_views(connection: sqlite3.Connection, copied: list[SourceRecording])
 
 def _copy(connection: sqlite3.Connection, recording: SourceRecording) -> None:
     connection.execute("BEGIN")
-    for table, columns in recording.tables.items():
-        connection.execute(schema.create_table(table, recording.guid, columns))
+    for table in recording.tables:
         if table != "metadata":
             recording.copy(connection, table, schema.table_name(table, recording.guid))
     completion.complete(connection, recording.guid)
@@ -94,7 +84,7 @@ def _copy(connection: sqlite3.Connection, recording: SourceRecording) -> None:
     connection.execute("COMMIT")
 
 
-def _select(recording: SourceRecording, table: str, columns: list[schema.SchemaColumn]) -> str:
+def _select(recording: Layout, table: str, columns: list[schema.SchemaColumn]) -> str:
     listed, own = "*", recording.tables[table]
     if own != columns:
         has = {column.name for column in copying.with_keys(table, own)}

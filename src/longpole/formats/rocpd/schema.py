@@ -222,6 +222,11 @@ def suffix_of(guid: str) -> str:
     return "_" + guid.replace("-", "_")
 
 
+def with_guid(sql: str, old: str, new: str) -> str:
+    """A name or a statement of one recording, as that of another."""
+    return sql.replace(suffix_of(old), suffix_of(new)).replace(old, new)
+
+
 def table_name(table: str, guid: str) -> str:
     return f"rocpd_{table}{suffix_of(guid)}"
 

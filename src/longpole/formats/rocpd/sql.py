@@ -1,10 +1,11 @@
-"""Running a user's SQL over rocpd files, as one database with AMD's views. It can write to none."""
+"""Running a user's SQL over rocpd files or a trace, as one database with AMD's views. No input changes."""
 
 from __future__ import annotations
 
 import itertools
 import sqlite3
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -17,30 +18,64 @@ from longpole.formats.common.sqlite_connections import (
     own_database,
     quoted,
 )
-from longpole.formats.rocpd import copying, views
+from longpole.formats.rocpd import copying, schema, views, writer
+from longpole.formats.rocpd.writing.storage import Storage
+from longpole.formats.rocpd.writing.table_writer import TableWriter
+from longpole.model.trace import Trace
 from longpole.notices import Notice
 
+_FREE_SPACE = "Check the free space in TMPDIR."
+_REFERRED_TO = {
+    c.references for table in schema.ANY_VERSION.values() for c in table if c.references
+}
 
-def run(paths: Sequence[Path], query: str, script: str | None, warnings: list[Notice]) -> Sheet:
+
+def run_on_files(
+    paths: Sequence[Path], query: str, script: str | None, warnings: list[Notice]
+) -> Sheet:
     with (
         progress.stage("Querying", len(paths)) as stage,
         own_database("") as connection,
         closing(copying.recordings(connection, paths, warnings, stage)) as found,
     ):
-        with _failing_as(
-            "cannot open the inputs as one database", "Check the free space in TMPDIR."
-        ):
+        with _failing_as("cannot open the inputs as one database", _FREE_SPACE):
             first = next(found)
             # A script may create views, which could not name anything in an attached file.
             if script or len(paths) > 1 or not _view_in_place(connection, first):
                 _copy_all(connection, itertools.chain([first], found))
-        connection.set_authorizer(_authorise)
         stage.total = None
-        with _failing_as("the script failed", "Correct it."):
-            connection.executescript(script or "")
-        with _failing_as("the query failed", "SELECT * FROM pragma_table_list lists the views."):
-            cursor = connection.execute(query)
-            return Sheet.from_rows([column[0] for column in cursor.description or ()], cursor)
+        return _answer(connection, query, script)
+
+
+def run_on_trace(trace: Trace, query: str, script: str | None) -> Sheet:
+    """The answer is the one that the trace's package would give."""
+    recordings = writer.Recordings(trace)
+    with (
+        progress.stage(title := "Querying", len(recordings)) as stage,
+        tempfile.NamedTemporaryFile(prefix="longpole-") as file,
+        own_database(Path(file.name).resolve().as_uri()) as connection,
+    ):
+        with _failing_as("cannot open the inputs as one database", _FREE_SPACE):
+            version, has_keys = writer.version_for(trace), len(recordings) == 1
+            tables = _JointTables(connection, has_keys)
+            tables.make_room(schema.tables_of(version))
+            storage = Storage(file, title, _joint_name, has_keys)
+            for stage.done, recording in enumerate(recordings):
+                recording.write_into(own := TableWriter(storage, recording.guid, version))
+                own.finish()
+            storage.finish(connection)
+            tables.finish({version})
+        stage.total = None
+        return _answer(connection, query, script)
+
+
+def _answer(connection: sqlite3.Connection, query: str, script: str | None) -> Sheet:
+    connection.set_authorizer(_authorise)
+    with _failing_as("the script failed", "Correct it."):
+        connection.executescript(script or "")
+    with _failing_as("the query failed", "SELECT * FROM pragma_table_list lists the views."):
+        cursor = connection.execute(query)
+        return Sheet.from_rows([column[0] for column in cursor.description or ()], cursor)
 
 
 def _view_in_place(connection: sqlite3.Connection, recording: copying.SourceRecording) -> bool:
@@ -58,30 +93,51 @@ def _view_in_place(connection: sqlite3.Connection, recording: copying.SourceReco
 
 
 def _copy_all(connection: sqlite3.Connection, found: Iterator[copying.SourceRecording]) -> None:
-    """Into one table of each kind, because SQLite is slow to join views that are unions."""
-    versions, made = set(), dict[str, set[str]]()
+    tables, versions = _JointTables(connection, has_keys=False), set()
     for recording in found:
         versions.add(recording.version)
-        for table, columns in recording.tables.items():
-            name = quoted(f"rocpd_{table}")
-            if table not in made:
-                connection.execute(f"CREATE TABLE main.{name} (id INTEGER)")
-            for column in copying.with_keys(table, columns):
-                if column.name not in made.setdefault(table, {"id"}):
-                    definition = (
-                        f"{quoted(column.name)} {column.type} DEFAULT {literal(column.default)}"
-                    )
-                    connection.execute(f"ALTER TABLE main.{name} ADD COLUMN {definition}")
-                    made[table].add(column.name)
-            recording.copy(connection, table, f"rocpd_{table}")
-    for table in made.keys() - {"metadata"}:
-        connection.execute(
-            f"CREATE INDEX {quoted(f'key_of_{table}')} ON {quoted(f'rocpd_{table}')} (id, guid)"
-        )
-    connection.executescript("PRAGMA analysis_limit = 1000; ANALYZE main")
-    connection.execute("PRAGMA trusted_schema = ON")  # No input is attached any more.
-    for name, select in views.data_views(versions).items():
-        connection.execute(views.create_view(name, select))
+        tables.make_room(recording.tables)
+        for table in recording.tables:
+            recording.copy(connection, table, _joint_name(table))
+    tables.finish(versions)
+
+
+def _joint_name(table: str) -> str:
+    return f"rocpd_{table}"
+
+
+class _JointTables:
+    """One of each kind for all recordings, because SQLite is slow to join views that are unions.
+
+    Ids can be their keys only if there is just one recording.
+    """
+
+    def __init__(self, connection: sqlite3.Connection, has_keys: bool) -> None:
+        self._run, self._has_keys = connection.executescript, has_keys
+        self._columns: dict[str, set[str]] = {}
+
+    def make_room(self, tables: Mapping[str, list[schema.SchemaColumn]]) -> None:
+        """Add the tables and columns that are new."""
+        key = "id INTEGER PRIMARY KEY AUTOINCREMENT" if self._has_keys else "id INTEGER"
+        for table, columns in tables.items():
+            name, known = quoted(_joint_name(table)), self._columns.get(table, {"id"})
+            new = [c for c in copying.with_keys(table, columns) if c.name not in known]
+            definitions = [f"{quoted(c.name)} {c.type} DEFAULT {literal(c.default)}" for c in new]
+            if table not in self._columns:
+                self._run(f"CREATE TABLE main.{name} ({', '.join([key, *definitions])})")
+            else:
+                for definition in definitions:
+                    self._run(f"ALTER TABLE main.{name} ADD COLUMN {definition}")
+            self._columns[table] = known | {column.name for column in new}
+
+    def finish(self, versions: set[schema.Version]) -> None:
+        """Index the tables that rows refer to, and add AMD's views."""
+        for table in () if self._has_keys else _REFERRED_TO & self._columns.keys():
+            self._run(f"CREATE INDEX key_of_{table} ON {_joint_name(table)} (id, guid)")
+        self._run("PRAGMA analysis_limit = 1000; ANALYZE main")
+        self._run("PRAGMA trusted_schema = ON")  # No input is attached any more.
+        for name, select in views.data_views(versions).items():
+            self._run(views.create_view(name, select))
 
 
 def _authorise(action: int, first: str | None, *_: object) -> int:
@@ -100,7 +156,7 @@ def _authorise(action: int, first: str | None, *_: object) -> int:
 def _failing_as(what: str, remedy: str) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, sqlite3.Warning, ValueError) as error:
+    except (sqlite3.Error, sqlite3.Warning, ValueError, OverflowError, OSError) as error:
         if is_interruption(error):
             raise KeyboardInterrupt from None
         raise Error(f"{what}: {str(error).rstrip('.')}. {remedy}") from None

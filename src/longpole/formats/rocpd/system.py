@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from longpole.formats.rocpd import extensions
 from longpole.formats.rocpd.completion import as_recorded
-from longpole.formats.rocpd.output import TableWriter
 from longpole.formats.rocpd.tables import TableReader
+from longpole.formats.rocpd.writing.table_writer import TableWriter
 from longpole.model.system import (
     Agent,
     CodeObject,

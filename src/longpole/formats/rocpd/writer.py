@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,13 +14,14 @@ from longpole.columns.dtypes import I64, Ints
 from longpole.columns.tables import Text
 from longpole.formats.common.guids import guids
 from longpole.formats.rocpd import package, schema, side_file, side_file_names, system
-from longpole.formats.rocpd.output import TableWriter, Values, create_recording
+from longpole.formats.rocpd.output import create_recording
 from longpole.formats.rocpd.writing import facts, sharing
 from longpole.formats.rocpd.writing.beside import has_rich_stacks, needs_side_file, side_file_of
 from longpole.formats.rocpd.writing.devices import Devices
 from longpole.formats.rocpd.writing.events import EventRows, Strings, fill_ids
 from longpole.formats.rocpd.writing.owners import Owners
 from longpole.formats.rocpd.writing.samples import SampleRows
+from longpole.formats.rocpd.writing.table_writer import TableWriter, Values
 from longpole.ingest import call_tree
 from longpole.ingest.subsets import makers_by_group
 from longpole.model.events import Details
@@ -33,45 +34,81 @@ def _in_turn(jobs: Sequence[Callable[[], None]]) -> None:
         job()
 
 
+@dataclass(frozen=True)
+class Recording:
+    """What goes into one set of tables: a process, or several that `sharing` has put together."""
+
+    trace: Trace
+    guids: list[str]
+    """By process. The tables have the first."""
+    stacks_beside: bool
+
+    @property
+    def guid(self) -> str:
+        return self.guids[0]
+
+    @property
+    def version(self) -> schema.Version:
+        return version_for(self.trace)
+
+    def write_into(self, tables: TableWriter) -> None:
+        _RecordingWriter(self.trace, tables).write(self.guids, self.version, self.stacks_beside)
+
+    def write_file(self, path: Path, syncs: bool) -> None:
+        is_private = has_environment(self.trace)
+        with create_recording(path, self.guid, self.version, is_private, syncs) as tables:
+            self.write_into(tables)
+
+
+class Recordings:
+    """Those of a trace. Each is cut from it only when it is asked for.
+
+    More processes share one where a database for each would not fit in `max_size` bytes.
+    """
+
+    def __init__(self, trace: Trace, max_size: int | None = None) -> None:
+        numbers = sharing.databases_of(trace, max_size)
+        count = int(numbers.max(initial=-1)) + 1
+        self.guids, self.members = guids(trace), rows_by_group(numbers, count)
+        self._parts = makers_by_group(trace, numbers, count) if count > 1 else [lambda: trace]
+        self._stacks_beside = has_rich_stacks(trace)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __getitem__(self, number: int) -> Recording:
+        own_guids = [self.guids[member] for member in self.members[number]]
+        return Recording(self._parts[number](), own_guids, self._stacks_beside)
+
+    def __iter__(self) -> Iterator[Recording]:
+        return map(self.__getitem__, range(len(self)))
+
+
 def write_package(
     trace: Trace,
     folder: Path,
     taken: Iterable[str] = (),
     max_size: int | None = None,
     run: Callable[[Sequence[Callable[[], None]]], None] = _in_turn,
-    has_views: bool = True,
 ) -> package.Contents:
     """Write all files of a package but its index into an empty folder.
 
-    No file gets a name from `taken`, so that they can be moved in beside an earlier package. More
-    processes share a database where one each would not fit in `max_size` bytes. `run` gets a job
-    for each database. They are not synced: that is for whoever keeps them. Those that nobody
-    keeps need no views, which SQLite would parse each time that it opens one.
+    No file gets a name from `taken`, so that they can be moved in beside an earlier package. `run`
+    gets a job for each database. They are not synced: that is for whoever keeps them.
     """
-    names, own_guids = package.FreeNames(taken), guids(trace)
-    numbers = sharing.databases_of(trace, max_size)
-    count = int(numbers.max(initial=-1)) + 1
-    members = rows_by_group(numbers, count)
-    parts = makers_by_group(trace, numbers, count) if count > 1 else []
-    stems = ("shared" if len(own) > 1 else str(trace.processes[own[0]].pid) for own in members)
+    names, recordings = package.FreeNames(taken), Recordings(trace, max_size)
+    stems = (
+        "shared" if len(own) > 1 else str(trace.processes[own[0]].pid) for own in recordings.members
+    )
     databases, side_files = [folder / names.take(stem, "_results.db") for stem in stems], []
-    stacks_beside = has_rich_stacks(trace)
 
     def write(number: int) -> None:
-        its_guids = [own_guids[member] for member in members[number]]
-        _write(
-            parts[number]() if parts else trace,
-            databases[number],
-            its_guids,
-            stacks_beside,
-            syncs=False,
-            has_views=has_views,
-        )
+        recordings[number].write_file(databases[number], syncs=False)
 
-    run([partial(write, number) for number in range(count)])
+    run([partial(write, number) for number in range(len(databases))])
     if needs_side_file(trace):
         side_files.append(folder / names.take(side_file_names.STEM, side_file_names.ENDING))
-        side_file.write(side_file_of(trace, own_guids), side_files[0])
+        side_file.write(side_file_of(trace, recordings.guids), side_files[0])
     return package.Contents(databases, side_files)
 
 
@@ -83,26 +120,20 @@ def side_content(trace: Trace) -> list[side_file.SideFile]:
 def write_recording(trace: Trace, path: Path, guid: str | None = None) -> None:
     """Write a trace of one process."""
     (own_guid,) = guids(trace)
-    _write(trace, path, [guid or own_guid], stacks_beside=False, syncs=True, has_views=True)
+    Recording(trace, [guid or own_guid], stacks_beside=False).write_file(path, syncs=True)
 
 
-def _write(
-    trace: Trace,
-    path: Path,
-    own_guids: list[str],
-    stacks_beside: bool,
-    syncs: bool,
-    has_views: bool,
-) -> None:
-    """The tables have the first process's guid. It takes 3.0.4 only for what 3.0.3 has no table for."""
-    version = schema.WITH_HIP_EVENTS if len(trace.barriers.read()) else schema.VERSION
-    has_environment = any(process.environment for process in trace.processes)
-    with create_recording(path, own_guids[0], version, has_environment, syncs, has_views) as tables:
-        _RecordingWriter(trace, tables).write(own_guids, version, stacks_beside)
+def version_for(trace: Trace) -> schema.Version:
+    """It takes 3.0.4 only for what 3.0.3 has no table for."""
+    return schema.WITH_HIP_EVENTS if len(trace.barriers.read()) else schema.VERSION
+
+
+def has_environment(trace: Trace) -> bool:
+    return any(process.environment for process in trace.processes)
 
 
 class _RecordingWriter:
-    """Of one process, or of several that `sharing` has put together. Those have no device work."""
+    """Processes that share a recording have no device work."""
 
     def __init__(self, trace: Trace, tables: TableWriter) -> None:
         self.trace, self.tables = trace, tables

@@ -9,7 +9,7 @@ from longpole.columns.dtypes import I64, NULL, Ints
 from longpole.columns.tables import Text
 from longpole.formats.rocpd import completion, extensions
 from longpole.formats.rocpd.arguments import instant_arguments, span_arguments
-from longpole.formats.rocpd.output import TableWriter
+from longpole.formats.rocpd.writing.table_writer import TableWriter
 from longpole.model.events import DETACHED, FRAGMENT, SEVERED, Kind
 from longpole.model.system import TrackKind
 from longpole.model.trace import Trace

@@ -11,9 +11,9 @@ from longpole.columns.arrays import group_rows, locate, or_else, per_distinct, p
 from longpole.columns.dtypes import I64, NULL, Ints
 from longpole.columns.tables import Text
 from longpole.formats.rocpd import extensions
-from longpole.formats.rocpd.output import TableWriter
 from longpole.formats.rocpd.writing.events import EventRows, Strings
 from longpole.formats.rocpd.writing.owners import Owners
+from longpole.formats.rocpd.writing.table_writer import TableWriter
 from longpole.model.events import Kind
 from longpole.model.trace import Trace
 from longpole.runtimes.domains import amd_category
