@@ -1,11 +1,13 @@
-"""Recognising that memory has run out, which shows as a MemoryError only some of the time.
+"""The memory of longpole's own processes: using it again, and recognising that it has run out.
 
-Under `ulimit -v` a library fails to load, a thread fails to start, or C code gives up and exits.
-Under a cgroup's limit, the kernel kills the largest process.
+The latter shows as a MemoryError only some of the time. Under `ulimit -v` a library fails to load, a
+thread fails to start, or C code gives up and exits. Under a cgroup's limit, the kernel kills the
+largest process.
 """
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import mmap
 import resource
@@ -16,6 +18,19 @@ from longpole.errors import Error
 _LIMITS = {resource.RLIMIT_AS: "ulimit -v", resource.RLIMIT_DATA: "ulimit -d"}
 _HEADROOM_BYTES = 128 << 20
 """More than a library or a thread needs at once."""
+
+_MALLOC_SETTINGS = {-1: 2**30, -4: 0, -8: 1}
+"""glibc's M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX."""
+
+
+def reuse_what_is_freed() -> None:
+    """Arrays come and go by the thousand, and fresh pages for each cost more than filling them.
+
+    It holds for the whole process, so it is for commands, and never for a caller of the library.
+    """
+    if not limit() and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        for setting, value in _MALLOC_SETTINGS.items():
+            mallopt(setting, value)
 
 
 def limit() -> str | None:

@@ -107,8 +107,10 @@ def test_cutting_repeats_leaves_each_moment_of_a_label_once(rows):
         ]
 
     track, start, end = columns(rows, 3)
-    left = loops.cut_repeats(track, np.arange(len(rows)) % 2, start, end)
-    assert sorted(moments(*left)) == sorted(set(moments(start, end)))
+    repeats, until = loops.find_repeats(track, np.arange(len(rows)) % 2, start, end)
+    later = start.copy()
+    later[repeats] = until
+    assert sorted(moments(later, end)) == sorted(set(moments(start, end)))
 
 
 @given(st.lists(st.tuples(st.booleans(), st.integers(0, 3)), max_size=30))

@@ -1,4 +1,6 @@
 /* Spans come sorted by track, then start, then end falling. Each loop takes O(n). */
+#include <stdbool.h>
+
 #include "loops.h"
 
 /* A span's parent is the latest earlier span on its track that ends no sooner. Spans that are not
@@ -93,20 +95,22 @@ LOOP lp_flatten(int64_t count, const int32_t *track, const int64_t *start, const
     return total;
 }
 
-/* Cuts away the time of each span that earlier ones of its track and label have covered, in place.
- * The parts that are left do not overlap. `last` starts as -1 for each label. */
-LOOP lp_cut_repeats(int64_t count, const int32_t *track, const int32_t *label, int32_t *last,
-                    int64_t *start, int64_t *end)
+/* Lists the spans that begin while an earlier one of their track and label is open, each with the
+ * time until which one is. `longest` starts as -1 for each label. Returns how many there are. */
+LOOP lp_find_repeats(int64_t count, const int32_t *track, const int32_t *label,
+                     const int64_t *start, const int64_t *end, int32_t *longest, int32_t *rows,
+                     int64_t *until)
 {
+    int64_t found = 0;
     for (int64_t i = 0; i < count; i++) {
-        int32_t before = last[label[i]];
-        if (before >= 0 && track[before] == track[i]) {
-            start[i] = start[i] > end[before] ? start[i] : end[before];
-            end[i] = end[i] > end[before] ? end[i] : end[before];
-        }
-        last[label[i]] = (int32_t)i;
+        int32_t before = longest[label[i]];
+        bool is_repeat = before >= 0 && track[before] == track[i] && end[before] > start[i];
+        if (is_repeat)
+            rows[found] = (int32_t)i, until[found++] = end[before] < end[i] ? end[before] : end[i];
+        if (!is_repeat || end[i] > end[before])
+            longest[label[i]] = (int32_t)i;
     }
-    return 0;
+    return found;
 }
 
 /* Pairs one thread's entries with its exits, in the order of the log. An exit closes the innermost

@@ -256,9 +256,9 @@ def recursions(trace: Trace, counts: Bool) -> tuple[I64, I64]:
     label = np.where(
         counts & is_stacked(spans, trace.tracks_of(TrackKind.STREAM)), spans.label, other
     )
-    start, _ = loops.cut_repeats(spans.track, label, spans.start, spans.end)
-    rows = np.flatnonzero((start > spans.start) & (label != other))
-    return rows, np.minimum(start[rows], spans.end[rows])
+    rows, until = loops.find_repeats(spans.track, label, spans.start, spans.end)
+    is_counted = label[rows] != other
+    return rows[is_counted].astype(np.int64), until[is_counted]
 
 
 def calls_of(trace: Trace, marker: str | None = None, step: steps.Choice = None) -> CountedCalls:

@@ -42,10 +42,11 @@ def main(arguments: list[str] | None = None) -> int:
     # Collecting the imported modules at exit would take a tenth of a short command's time.
     atexit.register(gc.freeze)
     try:
+        words = sys.argv[1:] if arguments is None else arguments
+        options = make_parser(words[:1]).parse_args(words)
         if arguments is None:
-            arguments = sys.argv[1:]
-            _tune_own_process(runs_a_program=arguments[:1] == ["run"])
-        return _run(make_parser(arguments[:1]).parse_args(arguments))
+            _tune_own_process(runs_a_program=words[0] == "run")
+        return _run(options)
     except BrokenPipeError:
         _discard_output()
         return 141
@@ -60,11 +61,14 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _tune_own_process(runs_a_program: bool) -> None:
+    from longpole import memory
+
     # Importing makes many objects that last, and at Python's default they are all searched often.
     gc.set_threshold(10_000)
     if not runs_a_program:  # The program would inherit it.
         # We use no BLAS, and its threads would spin on the cores that we read files with.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        memory.reuse_what_is_freed()
 
 
 def _run(options: argparse.Namespace) -> int:

@@ -62,7 +62,8 @@ class Numbering:
             old, room = self.rows, 2 << count.bit_length()
             self._keys = np.empty((room, old.shape[1]), np.int64)
             self._slots, self._known = np.zeros(2 * room, np.int32), 0
-            self._number(_i64(old.T), np.empty(len(old), np.int32))
+            if len(old):
+                self._number(_i64(old.T), np.empty(len(old), np.int32))
 
     def _number(self, columns: I64, numbers: I32) -> None:
         (width, count), bits = columns.shape, len(self._slots).bit_length() - 1
@@ -174,20 +175,20 @@ def flatten(
     return np.arange(tracks, dtype=np.int32).repeat(counts), *pieces
 
 
-_cut_repeats = _LIBRARY.function(
-    """int64_t lp_cut_repeats(int64_t count, const int32_t track[count], const int32_t label[count],
-        int32_t *last, int64_t start[count], int64_t end[count])"""
+_find_repeats = _LIBRARY.function(
+    """int64_t lp_find_repeats(int64_t count, const int32_t track[count], const int32_t label[count],
+        const int64_t start[count], const int64_t end[count], int32_t *longest, int32_t rows[count],
+        int64_t until[count])"""
 )
 
 
-def cut_repeats(track: ArrayLike, label: ArrayLike, start: I64, end: I64) -> tuple[I64, I64]:
-    """Start and end times, trimmed so that spans of one track and label do not overlap."""
-    times, last = (
-        np.array([start, end], np.int64),
-        np.full(np.max(label, initial=0) + 1, -1, np.int32),
-    )
-    _cut_repeats(len(start), _i32(track), _i32(label), last, *times)
-    return times[0], times[1]
+def find_repeats(track: ArrayLike, label: ArrayLike, start: I64, end: I64) -> tuple[I32, I64]:
+    """The spans that begin inside an earlier one of their track and label, and until when they are."""
+    rows, until = np.empty(len(start), np.int32), np.empty(len(start), np.int64)
+    longest = np.full(np.max(label, initial=0) + 1, -1, np.int32)
+    given = _i32(track), _i32(label), _i64(start), _i64(end)
+    found = _find_repeats(len(start), *given, longest, rows, until)
+    return rows[:found].copy(), until[:found].copy()
 
 
 _assign_lanes = _LIBRARY.function(

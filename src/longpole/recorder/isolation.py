@@ -24,8 +24,6 @@ _DONE, _FAILED, _OUT_OF_MEMORY = 0, 100, 101
 """The child's exit statuses. Any other is that of a library which gave up."""
 _OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 """Finishing makes many objects that last and hardly any cycles, so looking for those is mostly in vain."""
-_MALLOC_SETTINGS = {-1: 2**27, -3: 2**25, -8: 1}
-"""glibc's M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX."""
 
 
 def run_in_child(work: Callable[[], None]) -> None:
@@ -90,7 +88,8 @@ def _attempt(work: Callable[[], None], launcher: int) -> tuple[int, str]:
         obey(launcher)
         # We use no BLAS, and its threads would reserve hundreds of megabytes.
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
-        _manage_memory_for_speed()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        memory.reuse_what_is_freed()
         work()
         sys.stderr.flush()
     except BrokenPipeError:
@@ -108,14 +107,6 @@ def _attempt(work: Callable[[], None], launcher: int) -> tuple[int, str]:
             sys.excepthook(*sys.exc_info())
         return _FAILED, str(as_bug(error))
     return _DONE, ""
-
-
-def _manage_memory_for_speed() -> None:
-    """Arrays come and go by the thousand, and fresh pages for each cost more than filling them."""
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    if not memory.limit() and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        for setting, value in _MALLOC_SETTINGS.items():
-            mallopt(setting, value)
 
 
 def obey(parent: int) -> None:

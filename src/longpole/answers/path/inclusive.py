@@ -30,7 +30,9 @@ def inclusive_times(trace: Trace, route: Route, labels: int) -> I64:
     waits = roles.spans_with(trace, Role.WAIT)
     counts[waits[~np.isin(waits, route.span)]] = False
     track, label = spans.track[counts], span_labels(trace)[counts]
-    start, end = loops.cut_repeats(track, label, spans.start[counts], spans.end[counts])
+    start, end = spans.start[counts], spans.end[counts]
+    repeats, until = loops.find_repeats(track, label, start, end)
+    start[repeats] = until
     order = loops.order_spans(route.track, route.start, route.start)
     on_track, since = route.track[order], route.start[order]
     so_far = np.zeros(len(route) + 1, np.int64)
