@@ -60,24 +60,35 @@ def test_what_a_busy_lock_loses_is_said_to_be_unknown():
     assert overhead_sentence(made.build()).endswith("through longer holds of a busy lock.")
 
 
-def test_many_small_costs_are_no_gain_either():
-    """A shell runs 50 programs in turn. Each takes 2 ms, of which recording added 1.5."""
+def in_turn(overhead_ns):
+    """A shell runs 50 programs in turn. Each takes 2 ms."""
     made = Made()
     shell = made.process(1, coverage=WATCHED)
     for turn in range(50):
         start = turn * (2 * MS + 4) + 2
         end = start + 2 * MS
-        child = made.process(turn + 2, coverage=WATCHED, ppid=1, overhead_ns=1_500_000)
+        child = made.process(turn + 2, coverage=WATCHED, ppid=1, overhead_ns=overhead_ns)
         made.signal(shell, (Space.PROCESS_START, turn + 2), start - 2)
         made.receive(child, (Space.PROCESS_START, turn + 2), start)
         made.work(child, "work", start, end)
         made.runs(child, start, end)
         made.exit(child, end)
         made.wait(shell, (Space.PROCESS_END, turn + 2), start - 1, end + 1, "process wait")
-    trace = made.build()
-    prediction = longpole.whatif(trace, {"work": 2})
+    return made.build()
+
+
+def test_many_small_costs_are_no_gain_either():
+    prediction = longpole.whatif(in_turn(1_500_000), {"work": 2})
     assert round(prediction.overhead_ns / 1e6) == 75
     assert prediction.predicted_ns == pytest.approx(87.5e6, rel=0.02)
+
+
+@pytest.mark.parametrize(("overhead_ns", "is_said"), [(1_500_000, True), (500_000, False)])
+def test_a_small_gain_is_put_down_to_recording_where_that_is_its_cause(overhead_ns, is_said):
+    path = longpole.critical_path(in_turn(overhead_ns))
+    assert path.verdict.startswith("The long pole is")
+    assert path.long_pole.gain_ns == pytest.approx(50 * (2_000_000 - overhead_ns), rel=0.02)
+    assert ("as most of its time is what recording added" in path.verdict) == is_said
 
 
 @pytest.mark.parametrize(

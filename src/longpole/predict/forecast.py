@@ -168,6 +168,13 @@ class Forecast:
     def gain(self, scalings: Sequence[Scaling]) -> int:
         return self.measured_ns - self.outcome(scalings).time_ns
 
+    def gain_as_recorded(self, scalings: Sequence[Scaling]) -> int:
+        """The same, if what recording added to that work went with it."""
+        plan = replace(self._unchanged.plan, is_recorded=True).scaled(*scalings)
+        return self._as_recorded(self.scope) - self._time(
+            self.replay.run(plan).schedule, self.scope
+        )
+
     def route(self, outcome: Predicted) -> Route:
         """The predicted path. Its durations add up to the predicted time."""
         route = outcome.replayed.with_queueing_shown(self.scope.route(outcome.replayed.schedule))

@@ -31,7 +31,10 @@ class Gain:
     measured_ns: int
     whole: str
     """What was measured, in words."""
+    is_mostly_ours: bool
+    """Whether it gains little because most of the long pole's time is what recording added."""
     is_almost_nothing: bool
+    """For any other reason."""
     successor: Label | None
     """If it gains almost nothing: the largest work on the path without it."""
 
@@ -48,12 +51,14 @@ class Gain:
 
     @classmethod
     def _in(cls, forecast: Forecast, whole: str, top: Pole) -> Gain:
-        trace = forecast.trace
-        outcome, measured = forecast.outcome([top.removal(trace)]), forecast.measured_ns
-        gain, successor = measured - outcome.time_ns, None
-        if is_almost_nothing := gain < _ALMOST_NOTHING * top.time_ns:
+        trace, removal = forecast.trace, [top.removal(forecast.trace)]
+        outcome, measured = forecast.outcome(removal), forecast.measured_ns
+        gain, successor, half = measured - outcome.time_ns, None, top.time_ns / 2
+        is_mostly_ours = gain < half < forecast.overhead_ns
+        is_mostly_ours = is_mostly_ours and forecast.gain_as_recorded(removal) - gain > half
+        if is_almost_nothing := not is_mostly_ours and gain < _ALMOST_NOTHING * top.time_ns:
             successor = _largest_work(trace, forecast.route(outcome))
-        return cls(gain, measured, whole, is_almost_nothing, successor)
+        return cls(gain, measured, whole, is_mostly_ours, is_almost_nothing, successor)
 
     @property
     def is_in_doubt(self) -> bool:
@@ -70,7 +75,8 @@ class Gain:
             what += " with all that it calls"
         elif has_device_work:
             what += " with its device work"
-        return f"Removing {what} would gain {self.amount}."
+        why = ", as most of its time is what recording added" * self.is_mostly_ours
+        return f"Removing {what} would gain {self.amount}{why}."
 
     def in_vain(self) -> Iterator[str]:
         amount = f"only {self.amount}" if self.gain_ns > 0 else "nothing"
