@@ -141,6 +141,8 @@ class Fact(enum.IntEnum):
     ALLOCATED = 11
     FREED = 12
     USER_EVENT = 13
+    MISSED = 14
+    UNSEEN = 15
 
 
 class Gpu(enum.IntEnum):
@@ -460,6 +462,8 @@ class Control(NamedTuple):
     lost_time: int
     in_imports: int
     imports_share: int
+    wall_lead: int
+    messages_until: int
 
 
-CONTROL = struct.Struct("<8sIIqIiQQQII384sII568s2880sQQQQIIqqqqQqqqqQqQqq40x")
+CONTROL = struct.Struct("<8sIIqIiQQQII384sII568s2880sQQQQIIqqqqQqqqqQqQqqqQ24x")

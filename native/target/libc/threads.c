@@ -62,9 +62,9 @@ static struct start *before_start(void (*function)(void), void *argument,
     if (start) {
         uint64_t object = LP_OBJECT(LP_THREAD_START, lp_new_id());
         *start = (struct start){function, argument, object, stack_size_of(attributes), 0};
-        bool was_in_gap = lp_is_in_gap();
+        bool was_in_gap = lp_present_gap();
         lp_append(LP_SIGNAL, object);
-        if (was_in_gap || lp_is_in_gap())
+        if (was_in_gap || lp_present_gap())
             start->creator = (uint32_t)REAL(syscall)(SYS_gettid);
         if (lp_is_in_gpu_driver((uintptr_t)function))
             lp_append_text(LP_GPU, LP_GPU_THREAD, (const char *)&object, sizeof object);

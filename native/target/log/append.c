@@ -300,6 +300,30 @@ void lp_take_back_wait(void)
     take_back_slot();
 }
 
+bool lp_is_last_entry(uint32_t function)
+{
+    if (!lp_cursor.next || lp_cursor.session != lp_session() || failed)
+        return false;
+    uint64_t word = lp_cursor.next[-1].word, key = (uint64_t)function << 8;
+    return word == (key | LP_ENTER) || word == (key | LP_ENTER_UNSEEN);
+}
+
+bool lp_take_back_entry(uint32_t function)
+{
+    if (lp_cursor.busy_at)
+        return false;
+    lp_set_busy(LP_OWN_STACK);
+    bool is_last = lp_is_last_entry(function);
+    if (is_last) {
+        if (uncharged == lp_cursor.next)
+            lp_refund(--uncharged);
+        take_back_slot();
+        lp_forget_call();
+    }
+    lp_set_busy(0);
+    return is_last;
+}
+
 /* The reader leaves out the short calls of large imports, unless they fill them. The briefest never
  * count for that, so they need not wait for the reader. The others go once room is scarce. */
 static uint64_t longest_withdrawn(const struct lp_control *shared)

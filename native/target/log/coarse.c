@@ -1,6 +1,7 @@
 /* Charging a thread's records to the recording's budget. pace.h has what follows from that. */
 #include "log/coarse.h"
 
+#include "log/direct.h"
 #include "log/internal.h"
 #include "log/pace.h"
 
@@ -17,7 +18,7 @@ static const struct {
     [LP_ENTER] = {165},
     [LP_CALL] = {165},
     [LP_ROCTX_CALL] = {350},
-    [LP_FACT] = {400},
+    [LP_FACT] = {400, PACED},
     [LP_GPU] = {150},
     [LP_COUNTED] = {200},
     [LP_MARK] = {150, OF_MARKERS},
@@ -67,6 +68,20 @@ bool lp_is_spent(const struct lp_session *session)
     return LP_LOAD(session->shared->spent) > session->settings.limit / 10 * 9;
 }
 
+void lp_expect_messages(void)
+{
+    const struct lp_session *session = lp_session();
+    if (!session || LP_LOAD(session->shared->wall_lead))
+        return;
+    uint64_t wall = lp_direct_clock(CLOCK_REALTIME);
+    LP_STORE(session->shared->wall_lead, (int64_t)(wall - lp_boottime()) | 1);
+}
+
+void lp_refund(const struct lp_slot *entry)
+{
+    owed[PACED] -= costs[(uint8_t)entry->word].bytes;
+}
+
 void lp_owe_for_thread(void)
 {
     owed[PACED] += THREAD_COST;
@@ -88,6 +103,12 @@ static bool is_bulk_of_imports(uint8_t type)
 {
     return type == LP_ENTER || type == LP_CALL || type == LP_NAME || type == LP_LOCKED ||
            type == LP_NOTIFIED;
+}
+
+static bool is_of_device(const struct lp_slot *slot)
+{
+    uint64_t type = (uint8_t)slot->word, fact = slot->word >> 32;
+    return type == LP_GPU || (type == LP_FACT && LP_QUEUE <= fact && fact <= LP_USER_EVENT);
 }
 
 /* The slots are few, so all go by whether an import is open at the last of them. */
@@ -119,7 +140,7 @@ void lp_owe_for(const struct lp_session *session, const struct lp_slot *slot,
             owed_in_imports += cost;
         if (type == LP_PYTHON_STACK)
             sums[PACED] += PYTHON_SAMPLE_COST * samples_in(slot);
-        if ((type == LP_FACT || type == LP_GPU) && !LP_LOAD(session->shared->keeps_waits))
+        if (is_of_device(slot) && !LP_LOAD(session->shared->keeps_waits))
             LP_STORE(session->shared->keeps_waits, true);
     }
     for (int account = 0; account < 3; account++)
@@ -130,7 +151,7 @@ void lp_owe_for(const struct lp_session *session, const struct lp_slot *slot,
 static bool are_markers_paced(struct lp_control *shared, uint64_t now)
 {
     uint64_t never = 0;
-    if (shared->paced_share && !LP_LOAD(shared->markers_until) && !LP_LOAD(shared->keeps_waits) &&
+    if (!LP_LOAD(shared->markers_until) && lp_may_have_gaps(shared) &&
         LP_LOAD(shared->spent) + lp_paced_left(shared) / 3 * 2 > shared->limit / 10 * 9)
         __atomic_compare_exchange_n(&shared->markers_until, &never, now, false, __ATOMIC_SEQ_CST,
                                     __ATOMIC_RELAXED);
@@ -140,7 +161,7 @@ static bool are_markers_paced(struct lp_control *shared, uint64_t now)
 bool lp_pay(const struct lp_session *session, bool is_last)
 {
     int64_t all = owed[UNPACED] + owed[PACED] + owed[OF_MARKERS];
-    if (!all || (all < largest_debt(session) && !is_last))
+    if (all <= 0 || (all < largest_debt(session) && !is_last))
         return false;
     uint64_t now = lp_boottime();
     if (owed_in_imports)

@@ -4,8 +4,11 @@
 
 #include "log/log.h"
 
-/* Whether the recording is between two windows just now. */
-LP_PUBLIC bool lp_is_in_gap(void);
+/* The end of the gap between two windows that the recording is in just now, or else 0. */
+LP_PUBLIC uint64_t lp_present_gap(void);
+
+/* Says that the program uses MPI, which pace.h treats apart. */
+LP_PUBLIC void lp_expect_messages(void);
 
 /* Whether it has had a gap. Windows are short, and need samples at their full rate. */
 static inline bool lp_has_windows(void)

@@ -154,6 +154,9 @@ enum lp_fact {
     LP_ALLOCATED,  /* Handle, bytes, device. */
     LP_FREED,      /* Handle. */
     LP_USER_EVENT, /* An event that is no command's. */
+    /* These two are MPI's again, and tell of operations that fell into a gap. */
+    LP_MISSED, /* As LP_POSTED up to the tag, and then how many such operations there were. */
+    LP_UNSEEN, /* As LP_POSTED, of a receive that is pending. For bytes: its place among those. */
 };
 
 /* What a collector of GPU work logs. Those before LP_GPU_ALLOCATED are one number each. Up to
@@ -408,19 +411,22 @@ struct lp_control {
     uint64_t calls_until, markers_until; /* All of those were kept until then. */
     uint64_t gap_from, gap_until;        /* The latest gap between windows. */
     uint32_t coarseness;                 /* An enum lp_coarseness. It only rises. */
-    uint32_t keeps_waits; /* There are no windows, as device work or messages need all calls. */
-    int64_t limit;        /* Recording stops once so much is spent. */
-    int64_t calls_share;  /* Calls stop at so much. 0 is never. */
-    int64_t paced_share;  /* For waits, signals and states. With 0 they have no windows. */
-    int64_t paced_free;   /* So much of that comes before the first gap. */
-    uint64_t free_until;  /* When that was used up. */
+    uint32_t keeps_waits;                /* There are no windows, as device work needs all calls. */
+    int64_t limit;                       /* Recording stops once so much is spent. */
+    int64_t calls_share;                 /* Calls stop at so much. 0 is never. */
+    int64_t paced_share; /* For waits, signals and states. With 0 they have no windows. */
+    int64_t paced_free;  /* So much of that comes before the first gap. */
+    uint64_t free_until; /* When that was used up. */
     int64_t spent, paced, sampled, in_window;
     uint64_t dropped_markers;
     int64_t clock_lead; /* How far the launcher's time namespace puts CLOCK_BOOTTIME ahead. */
     uint64_t lost_time; /* When the first of the `lost_logs` was lost. */
     /* What libraries' imports have spent. Up to their share, that is no part of `calls_share`. */
     int64_t in_imports, imports_share;
-    char unused[40];
+    /* How far CLOCK_REALTIME is ahead of CLOCK_BOOTTIME. It is 0 until a process has used MPI. */
+    int64_t wall_lead;
+    uint64_t messages_until; /* All of those were kept until then. */
+    char unused[24];
 };
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian");

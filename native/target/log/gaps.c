@@ -32,11 +32,13 @@ void lp_forget_held_records(void)
     memset(&held, 0, sizeof held);
 }
 
-bool lp_is_in_gap(void)
+uint64_t lp_present_gap(void)
 {
     const struct lp_session *session = lp_session();
-    return session && LP_LOAD(session->shared->gap_until) &&
-           lp_is_within(lp_latest_gap(session->shared), lp_boottime());
+    if (lp_likely(!session || !LP_LOAD(session->shared->gap_until)))
+        return 0;
+    struct lp_interval latest = lp_latest_gap(session->shared);
+    return lp_is_within(latest, lp_boottime()) ? latest.until : 0;
 }
 
 /* How often each object was signalled in the present gap. A cell holds a hash of both, with the
@@ -137,6 +139,11 @@ static bool pop(uint32_t key)
             return was_dropped;
         }
     return false;
+}
+
+void lp_forget_call(void)
+{
+    pop(CALLS_KEY);
 }
 
 /* The keys of dropped ranges that are on no stack. The reader passes over an end that gets through.
@@ -286,7 +293,7 @@ static bool keeps(const struct lp_session *session, const struct lp_pending *rec
         return !held.skips_turn;
     case LP_ENTER:
     case LP_ENTER_UNSEEN: {
-        bool drops = gap && !LP_LOAD(session->shared->keeps_waits);
+        bool drops = gap && !lp_cursor.keeps_entry && !LP_LOAD(session->shared->keeps_waits);
         return !(push(CALLS_KEY, drops) && drops);
     }
     case LP_EXIT:
@@ -308,8 +315,7 @@ bool lp_admit(const struct lp_session *session, const struct lp_pending *record,
 {
     if (lp_likely(!LP_LOAD(session->shared->gap_until)))
         return true;
-    struct lp_interval latest = lp_latest_gap(session->shared);
-    uint64_t gap = lp_is_within(latest, lp_boottime()) ? latest.until : 0;
+    uint64_t gap = lp_present_gap();
     if (held.gap != gap) /* What is held has lasted into a window. */
         release_held(write);
     if (!keeps(session, record, gap))

@@ -85,6 +85,8 @@ void lp_file_close(struct lp_file *file, const struct lp_slot *used_up_to);
 /* coarse.c: what the calling thread owes to the budget. */
 void lp_owe_for(const struct lp_session *session, const struct lp_slot *first,
                 const struct lp_slot *end);
+/* For an entry that was charged, and is then taken back. There have been gaps by then. */
+void lp_refund(const struct lp_slot *entry);
 void lp_owe_for_thread(void);
 void lp_owe_for_process(void);
 /* A small debt waits, unless it is the last. Returns whether it ended a window. */
@@ -95,6 +97,8 @@ size_t lp_slots_on_credit(const struct lp_session *session);
 bool lp_is_spent(const struct lp_session *session);
 
 /* gaps.c */
+/* The innermost call has been taken back, and will have no exit. */
+void lp_forget_call(void);
 struct lp_pending {
     uint64_t time;
     enum lp_record type;

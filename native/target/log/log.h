@@ -41,6 +41,7 @@ struct lp_cursor {
     /* Where on the stack the thread is appending, or 0. A signal handler must not append too. */
     uintptr_t busy_at;
     uintptr_t waiting_at;  /* Likewise for a wait that is open, which a jump past there ends. */
+    bool keeps_entry;      /* The call that is being entered is logged even in a gap. */
     uint32_t open_imports; /* Of Python's libraries, since the program's own code was entered. */
     uint32_t import_calls; /* How many they have made, as far as that matters. */
     uint32_t withdrawn;    /* Calls in those that were taken back, and not yet told of. */
@@ -87,6 +88,10 @@ LP_PUBLIC void lp_append_data(uint64_t time, enum lp_record type, uint64_t paylo
 LP_PUBLIC void lp_append_text(enum lp_record type, uint32_t key, const char *text, size_t size);
 /* Erases the last record, which is an LP_WAIT. The caller has marked the thread as busy. */
 LP_PUBLIC void lp_take_back_wait(void);
+/* Whether nothing has been logged since a call of this function was entered. */
+LP_PUBLIC bool lp_is_last_entry(uint32_t function);
+/* In place of a call's exit: erases its entry, if that is the last record. */
+LP_PUBLIC bool lp_take_back_entry(uint32_t function);
 /* In place of a call's exit: erases its entry, if the call was short enough and nothing else is
  * left of it in the log. */
 LP_PUBLIC bool lp_withdraw_import_call(uint64_t time, uint32_t function);

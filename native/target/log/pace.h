@@ -4,7 +4,11 @@
  * Traced calls go first. Samples then halve their rate. Waits, signals and thread states cannot be
  * thinned one by one, as each explains another. So once they have had their free part, they are
  * kept in windows, with gaps between. The gaps grow with the run's length, so that each doubling
- * of it takes a twelfth of what is left of their share. */
+ * of it takes a twelfth of what is left of their share.
+ *
+ * An MPI job keeps everything for longer, and then has a larger share, as each window needs calls
+ * of every rank. Its ranks may each have a launcher, so its gaps end by a timetable that all know.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -70,6 +74,25 @@ static inline uint64_t lp_earned_at(struct lp_control *shared, uint64_t time)
     return shared->origin + (uint64_t)(length < 1e18 ? length : 1e18);
 }
 
+/* The one moment that the timetable has in this period of 2^bits ns. It is one of those that the
+ * period's two halves have. So launchers that choose different periods still share windows. */
+static inline uint64_t lp_moment_in(uint64_t period, int bits)
+{
+    for (; bits > 0; bits--) {
+        uint64_t hash = (period + ((uint64_t)bits << 56)) * 0x9e3779b97f4a7c15u;
+        period = period << 1 | (hash ^ hash >> 29) * 0xbf58476d1ce4e5b9u >> 63;
+    }
+    return period;
+}
+
+/* The time from `wall` to the next moment of a timetable whose period is near to `length`. */
+static inline uint64_t lp_until_next_moment(uint64_t wall, uint64_t length)
+{
+    int bits = 63 - __builtin_clzll(length | 1);
+    uint64_t moment = lp_moment_in(wall >> bits, bits);
+    return (moment > wall ? moment : lp_moment_in((wall >> bits) + 1, bits)) - wall;
+}
+
 /* The gap's length varies, so that windows keep step with no loop of the program's. */
 static inline bool lp_end_window(struct lp_control *shared, uint64_t time)
 {
@@ -78,20 +101,41 @@ static inline bool lp_end_window(struct lp_control *shared, uint64_t time)
     if (due < time + SHORTEST_GAP_NS)
         return false;
     uint64_t length = due - time < longest ? due - time : longest;
-    length = length / 4 * 3 + length / 512 * (time * 0x9e3779b97f4a7c15u >> 56);
+    int64_t wall_lead = LP_LOAD(shared->wall_lead);
+    length = wall_lead ? lp_until_next_moment(time + (uint64_t)wall_lead, length)
+                       : length / 4 * 3 + length / 512 * (time * 0x9e3779b97f4a7c15u >> 56);
     lp_stop_calls(shared, time);
     LP_STORE(shared->gap_from, time);
     LP_STORE(shared->gap_until, time + length);
     return true;
 }
 
+static inline bool lp_may_have_gaps(const struct lp_control *shared)
+{
+    bool keeps_messages = LP_LOAD(shared->wall_lead) && !LP_LOAD(shared->messages_until);
+    return shared->paced_share && !LP_LOAD(shared->keeps_waits) && !keeps_messages;
+}
+
+/* Windows begin once an MPI job has used a fifth of the limit, and get another third of it. */
+static inline void lp_review_messages(struct lp_control *shared, uint64_t time)
+{
+    if (!shared->paced_share || !LP_LOAD(shared->wall_lead) || LP_LOAD(shared->messages_until) ||
+        LP_LOAD(shared->spent) < shared->limit / 5)
+        return;
+    LP_STORE(shared->paced_share, shared->limit / 3);
+    LP_STORE(shared->paced_free, 0);
+    LP_STORE(shared->paced, 0);
+    LP_STORE(shared->free_until, time);
+    LP_STORE(shared->messages_until, time);
+}
+
 /* Returns whether that ended a window. Only one that `may_end` it, and can log the gap, does so. */
 static inline bool lp_charge_paced(struct lp_control *shared, int64_t cost, uint64_t time,
                                    bool may_end)
 {
+    lp_review_messages(shared, time);
     bool is_free = LP_ADD(shared->paced, cost) < shared->paced_free;
-    if (is_free || !shared->paced_share || LP_LOAD(shared->keeps_waits) ||
-        time < LP_LOAD(shared->gap_until))
+    if (is_free || !lp_may_have_gaps(shared) || time < LP_LOAD(shared->gap_until))
         return false;
     int64_t enough = lp_window_cost(shared);
     return LP_ADD(shared->in_window, cost) >= enough && may_end &&

@@ -2,7 +2,7 @@
 #include "python/evaluator.h"
 #include "python/following.h"
 #include "python/interpreter.h"
-#include "python/table.h"
+#include "log/table.h"
 
 /* The stable ABI has no way to a C function's PyMethodDef, its only lasting identity, and no quick
  * one to a weak reference's target. These are the starts of the objects that hold them.

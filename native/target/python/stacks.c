@@ -9,7 +9,7 @@
 #include <time.h>
 
 #include "log/direct.h"
-#include "python/table.h"
+#include "log/table.h"
 
 enum { MOST_FRAMES = 256, SAMPLES_PER_DOUBLING = 1 << 14, LONG_PERIODS = 16 };
 

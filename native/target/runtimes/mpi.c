@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "runtimes/mpi_library.h"
+#include "runtimes/mpi_operations.h"
 #include "runtimes/mpi_places.h"
 
 /* One call in progress. */
@@ -16,6 +17,7 @@ struct visit {
     word *arguments;
     int many;
     char *requests, *statuses; /* The handles as they were: completing one resets it. */
+    struct mpi_call call;
 };
 
 #define ARGUMENT(name) (visit->arguments[visit->at->name - 1])
@@ -64,6 +66,7 @@ static void describe_communicator(const struct mpi_abi *abi, word new, word like
     PMPI(Comm_test_inter, like, (word)&is_inter);
     if (is_inter && PMPI(Comm_remote_group, like, (word)&group) == 0)
         remote = hash_of_group(abi, group, &remote_size);
+    mpi_forget_communicator(new);
     FACT(LP_COMMUNICATOR, (int64_t)new, (int64_t)local, rank, size, (int64_t)remote, remote_size);
 }
 
@@ -85,9 +88,13 @@ static void note_operation(const struct visit *visit, enum lp_mpi pattern, int p
     word comm = at->comm ? handle(visit->abi, ARGUMENT(comm)) : visit->abi->world;
     word request = at->request ? handle_at(visit->abi, (void *)ARGUMENT(request), 0) : 0;
     bool has_size = pattern != LP_MPI_RECEIVE && pattern != LP_MPI_PROBE;
-    if (peer != visit->abi->nobody || at->pattern)
-        FACT(at->is_persistent ? LP_PREPARED : LP_POSTED, pattern, (int64_t)comm, peer, tag,
-             has_size ? bytes_of(visit) : -1, (int64_t)request);
+    if (peer == visit->abi->nobody && !at->pattern)
+        return;
+    struct mpi_operation operation = {pattern, comm, peer, tag, has_size ? bytes_of(visit) : -1};
+    if (at->is_persistent)
+        mpi_note_prepared(operation, request);
+    else
+        mpi_note_post(visit->call, operation, request);
 }
 
 static const int *source_and_tag(const struct visit *visit, int index)
@@ -104,14 +111,14 @@ static void note_requests(const struct visit *visit)
         int index = at->indices ? ((int *)ARGUMENT(indices))[i] : i, is_cancelled = 0;
         if (index < 0)
             continue;
-        int64_t request = (int64_t)handle_at(visit->abi, visit->requests, index);
+        word request = handle_at(visit->abi, visit->requests, index);
         if (!at->status) {
-            FACT(at->restarts ? LP_RESTARTED : LP_ABANDONED, request);
+            (at->restarts ? mpi_note_restart : mpi_note_abandoned)(visit->call, request);
             continue;
         }
         const int *status = source_and_tag(visit, i);
         PMPI(Test_cancelled, (word)(status - visit->abi->source_at), (word)&is_cancelled);
-        FACT(LP_COMPLETED, request, status[0], status[1], is_cancelled);
+        mpi_note_completion(visit->call, request, status[0], status[1], is_cancelled);
     }
 }
 
@@ -142,6 +149,7 @@ static void note_facts(const struct visit *visit)
 /* A loop of polls is recorded as one call, from its first poll to the one that succeeds. */
 static LP_THREAD_LOCAL struct {
     uint64_t first, last, count;
+    uint64_t gap; /* The one in which the first came. */
     int64_t ran_us, sleeps;
 } polls;
 
@@ -166,7 +174,8 @@ static uint64_t start_of_polling(uint64_t now)
 {
     /* A pause after many quick polls may be the scheduler's doing, and not the program's. */
     if (now - polls.last > LONGEST_LOOP_BODY) {
-        polls.first = polls.count >= POLLS_BETWEEN_LOOKS && has_only_polled() ? polls.first : now;
+        if (polls.count < POLLS_BETWEEN_LOOKS || !has_only_polled())
+            polls.first = now, polls.gap = lp_present_gap();
         polls.count = 0;
     }
     if (++polls.count % POLLS_BETWEEN_LOOKS == 0)
@@ -183,7 +192,8 @@ static int call_and_note(struct watched *function, struct visit *visit)
 {
     const struct places *at = visit->at;
     uint64_t start = at->flag ? start_of_polling(lp_now()) : lp_now();
-    uint32_t id = at->flag ? 0 : lp_begin_call(&function->call, start);
+    if (!at->flag)
+        visit->call = mpi_begin_call(&function->call, start, lp_present_gap());
     word freed =
         at->freed && ARGUMENT(freed) ? handle_at(visit->abi, (void *)ARGUMENT(freed), 0) : 0;
     int error = call_real(visit);
@@ -192,12 +202,13 @@ static int call_and_note(struct watched *function, struct visit *visit)
         return error;
     }
     polls.last = polls.count = 0;
-    id = at->flag ? lp_begin_call(&function->call, start) : id;
+    if (at->flag)
+        visit->call = mpi_begin_call(&function->call, start, polls.gap);
     if (!error && freed)
         FACT(LP_COMMUNICATOR, (int64_t)freed, 0, 0, 0, 0, 0);
     if (!error)
         note_facts(visit);
-    lp_end_call(id);
+    mpi_end_call(visit->call);
     return error;
 }
 
@@ -205,7 +216,7 @@ static int watch(struct watched *function, void *real, word *arguments)
 {
     const struct mpi_abi *abi = lp_watches_runtimes() ? mpi_abi() : NULL;
     struct visit *visit =
-        &(struct visit){abi, function, real, &function->at, arguments, 1, NULL, NULL};
+        &(struct visit){abi, function, real, &function->at, arguments, 1, NULL, NULL, {0}};
     visit->many = visit->at->many ? (int)ARGUMENT(many) : 1;
     if (!abi || visit->many < 0 || (visit->at->requests && !ARGUMENT(requests)))
         return call_real(visit);

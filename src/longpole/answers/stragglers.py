@@ -21,6 +21,7 @@ from longpole.columns.dtypes import F64, I64, NULL
 from longpole.columns.tables import Table
 from longpole.graph.activity import Activity, PathState
 from longpole.graph.delays import path_labels
+from longpole.graph.gaps import gaps_of
 from longpole.graph.rank_waits import Communication, RankNeeds, WaitCause, communication
 from longpole.ingest import call_tree
 from longpole.ingest.communication.jobs import absent_ranks
@@ -121,9 +122,9 @@ def rank_times(
     """Each rank's communication, and the straggler if there is one.
 
     `length` is the run's. The trace may be the skeleton of a job, so `find_doing` asks the whole
-    one.
+    one. The times of a recording with gaps are estimated from its windows.
     """
-    found, spans = communication(trace), trace.spans
+    found, spans, time = communication(trace), trace.spans, gaps_of(trace).stood_for
     owners = _Owners(trace, found.parts.posted)
     size = len(owners.names)
     # Ranks wait in MPI_Init for the launcher, and not for anything that the program does.
@@ -135,9 +136,12 @@ def rank_times(
     blame = _blame(trace, needs.take(wait > 0), wait[wait > 0])
     blame = blame.take(owners.of(blame.other) != owners.of(blame.waiter))
     blame = _without_late_starts(trace, blame, found)
-    culprit, cost = owners.of(blame.other), blame.end - blame.start
+    culprit, cost = owners.of(blame.other), time(blame.start, blame.end)
+    wait = time(spans.start[needs.span], spans.start[needs.span] + wait)
     by_cause = [sum_by(waiter, wait * (needs.cause == cause), size) for cause in WaitCause]
-    transfer = sum_by(owners.of(calls), (spans.end - spans.start)[calls], size) - sum(by_cause)
+    transfer = sum_by(owners.of(calls), time(spans.start[calls], spans.end[calls]), size) - sum(
+        by_cause
+    )
     columns = (
         transfer,
         *by_cause,
@@ -248,7 +252,7 @@ def _stands_out(trace: Trace, length: int, worst: RankTime, ranks: int, delays: 
     least = max(_WORTH_NAMING * length, worst.collectives * _scatter(trace))
     # It may itself have waited for ranks that are missing, or in what was not matched.
     unmatched = trace.spans.take(communication(trace).unmatched)
-    unseen = (unmatched.end - unmatched.start).sum() / ranks
+    unseen = gaps_of(trace).stood_for(unmatched.start, unmatched.end).sum() / ranks
     least = max(least, unseen + worst.transfer_ns * bool(absent_ranks(trace)))
     caused = worst.caused_wait_ns
     return bool(caused >= min(_MOST * delays.sum(), by_chance) and caused / (ranks - 1) > least)
@@ -279,7 +283,8 @@ def doing(trace: Trace, activity: Activity, late: Lateness) -> Doing:
         issuer[interval[is_idle]], start[is_idle], end[is_idle]
     )
     piece = np.append(piece[~is_idle], other_piece)
-    time = np.append((end - start)[~is_idle], other_end - other_start)
+    start, end = np.append(start[~is_idle], other_start), np.append(end[~is_idle], other_end)
+    time = gaps_of(trace).stood_for(start, end)
     # Work takes longer on a busy machine, but is still the cause, unless it hardly got to run.
     is_queued = activity.state[piece] == PathState.RUNNABLE
     if time[is_queued].sum() < _NEARLY_ALL * time.sum():

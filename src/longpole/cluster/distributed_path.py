@@ -36,7 +36,9 @@ from longpole.graph import route as routes
 from longpole.graph.builder import GraphBuilder
 from longpole.graph.delays import Delay
 from longpole.graph.dependencies import Dependencies, derive, require_events
+from longpole.graph.gaps import gaps_of
 from longpole.graph.gpu.runtime import Runtime
+from longpole.graph.rank_waits import communication
 from longpole.graph.route import Route
 from longpole.graph.rules import lifetimes, ranks
 from longpole.graph.rules.ranks import Arrivals, MeetingWaits
@@ -170,6 +172,11 @@ def critical_path(plan: JobPlan, workers: Workers, asked: Question) -> CriticalP
     require_events(trace)
     if asked.slowest:
         raise Error("--slowest needs the whole trace in one process. Leave out --scheduler.")
+    if len(plan.shards) > 1 and len(gaps_of(trace)) and len(communication(trace).parts):
+        raise Error(
+            "this job was recorded in windows, and estimating its path from those needs the whole "
+            "trace in one process. Leave out --scheduler."
+        )
     is_loop = asked.is_of_ranges and steps.are_of_a_loop(
         trace, steps.select(trace, asked.marker, asked.step), asked.step
     )

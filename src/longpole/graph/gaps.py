@@ -39,6 +39,10 @@ class WindowGaps:
     def hold(self, time: I64) -> Bool:
         return np.asarray(self.era(time) % 2 == 1)
 
+    def contain(self, start: I64, end: I64) -> Bool:
+        """Whether each stretch lies within one gap."""
+        return np.asarray(self.hold(start) & (self.era(start) == self.era(end)))
+
     def time_in(self, start: I64, end: I64) -> I64:
         """How much of each stretch is in gaps."""
         whole = Stretches.of(track=0, start=self.start, end=self.end)
@@ -50,6 +54,12 @@ class WindowGaps:
         end = np.maximum(end, start + 1)
         before, after = (np.interp(t - self.first, time, stands_for) for t in (start, end))
         return np.asarray((after - before) / (end - start))
+
+    def stood_for(self, start: I64, end: I64) -> I64:
+        """The time that each stretch stands for. Without gaps, that is its own."""
+        if not len(self):
+            return end - start
+        return np.round((end - start) * self.weight(start, end)).astype(np.int64)
 
     @cached_property
     def _edges(self) -> I64:

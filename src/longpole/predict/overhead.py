@@ -10,6 +10,7 @@ import numpy as np
 from longpole.columns.arrays import pick, run_starts, sum_by
 from longpole.columns.dtypes import F64, I32, I64, Bool
 from longpole.graph.activity import Activity, PathState
+from longpole.graph.gaps import gaps_of
 from longpole.ingest import call_tree
 from longpole.model.system import TrackKind
 from longpole.model.trace import Trace
@@ -68,6 +69,10 @@ _known: WeakKeyDictionary[Activity, Overhead | None] = WeakKeyDictionary()
 
 def _costs(trace: Trace) -> I64:
     added = np.array([each.overhead_ns for each in trace.processes], np.int64)
+    if len(gaps := gaps_of(trace)):  # The windows bear only their part, as they stand for the rest.
+        lives = [(each.start or gaps.first, each.end or gaps.last) for each in trace.processes]
+        start, end = np.array(lives, np.int64).T
+        added -= (added * (gaps.time_in(start, end) / (end - start).clip(min=1))).astype(np.int64)
     is_small = added < _LEAST_NS
     return added if added[is_small].sum() >= _LEAST_IN_ALL_NS else added * ~is_small
 

@@ -14,6 +14,8 @@ from longpole.model.events import Kind, Label
 from longpole.model.system import Coverage
 from longpole.model.trace import Trace
 from longpole.notices import Notice
+from longpole.runtimes import roles
+from longpole.runtimes.meanings import Role
 from longpole.units import count, duration, share
 
 REMEDY = "For more detail, raise --max-size, or keep only the end with --last."
@@ -30,10 +32,11 @@ def coarse_notices(trace: Trace) -> Iterator[Notice]:
     if len(gaps := gaps_of(trace)):
         rest = trace.end_ns - int(gaps.start[0])
         seen = rest - int((gaps.end - gaps.start).sum())
+        messages = "MPI's calls, " * bool(roles.labels_with(trace, Role.MESSAGE_CALL).any())
         facts.append(
-            f"after {duration(int(gaps.start[0]) - trace.start_ns)}, waits, states and samples were "
-            f"kept only in {count(len(gaps), 'short window')}, {share(seen, rest)} of the time. Paths "
-            "and what-ifs of that part are estimated from those"
+            f"after {duration(int(gaps.start[0]) - trace.start_ns)}, {messages}waits, states and "
+            f"samples were kept only in {count(len(gaps), 'short window')}, {share(seen, rest)} of the "
+            "time. Paths and what-ifs of that part are estimated from those"
         )
     if facts:
         yield Notice(
@@ -71,7 +74,7 @@ def undercounted(trace: Trace) -> set[Label]:
     if any(process.calls_until is not None for process in trace.processes):
         categories |= {*events.TRACED, events.INTERPRETER}
     if any(process.gaps for process in trace.processes):
-        categories |= {events.WAIT, events.OPENMP}
+        categories |= {events.WAIT, events.OPENMP, events.MPI}
     if any(process.markers_until is not None for process in trace.processes):
         labels |= {label for label in trace.labels if label.kind is Kind.MARKER}
     return labels | {label for label in trace.labels if label.category in categories}

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from longpole.columns.arrays import sum_by
+from longpole.graph.gaps import gaps_of
 from longpole.graph.rank_waits import communication
 from longpole.ingest.communication.jobs import absent_ranks, present_ranks
 from longpole.model.events import UNFINISHED
@@ -44,10 +45,10 @@ def _missing_ranks(trace: Trace) -> Iterator[Notice]:
 
 
 def _unmatched(trace: Trace) -> Iterator[Notice]:
-    found = communication(trace)
-    if len(found.unmatched):
-        spans = trace.spans.take(found.unmatched)
-        time = sum_by(spans.label, spans.end - spans.start, len(trace.labels))
+    found, gaps = communication(trace), gaps_of(trace)
+    spans = trace.spans.take(found.unmatched)
+    if len(spans := spans.take(~gaps.contain(spans.start, spans.end))):
+        time = sum_by(spans.label, gaps.stood_for(spans.start, spans.end), len(trace.labels))
         labels = np.unique(spans.label)
         name = shortened(trace.labels[labels[np.argmax(time[labels])]].name)
         more = f" and {count(len(labels) - 1, 'other name')}" * (len(labels) > 1)
@@ -59,6 +60,8 @@ def _unmatched(trace: Trace) -> Iterator[Notice]:
         ).sized(time.sum() / max(trace.end_ns - trace.start_ns, 1))
     parts = found.parts
     receives = parts.take((parts.pattern == Pattern.RECEIVE) & (parts.done >= 0))
+    # A send may have fallen into a gap, and then it kept no receive in a window waiting.
+    receives = receives.take(gaps.era(trace.spans.end[receives.done]) == 0)
     sent = parts.exchange[parts.pattern <= Pattern.SYNCHRONOUS_SEND]
     if lone := int(np.count_nonzero(~np.isin(receives.exchange, sent))):
         message = (

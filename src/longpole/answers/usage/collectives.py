@@ -23,6 +23,7 @@ from longpole.columns.tables import Table
 from longpole.graph import route as routes
 from longpole.graph.delays import Delay
 from longpole.graph.dependencies import dependencies
+from longpole.graph.gaps import gaps_of
 from longpole.graph.rank_waits import communication
 from longpole.ingest import call_tree
 from longpole.model.system import Coverage
@@ -88,6 +89,11 @@ def notes(trace: Trace, rows: list[CollectiveRow]) -> list[str]:
     """What the rows lack, and how to get it."""
     has_operators = any(Coverage.OPERATORS in own.coverage for own in trace.processes)
     tests: list[tuple[Callable[[CollectiveRow], object], str]] = [
+        (
+            lambda _: len(gaps_of(trace)),
+            "The collectives are only those that were recorded, while the ranks' times are estimates "
+            "for the whole run.",
+        ),
         (
             lambda row: row.wait_ns is None and row.group_size != 1,
             "Where no other rank's call was found, waiting cannot be told from transfer, and the "

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longpole.columns.dtypes import NULL, signed
+from longpole.columns.dtypes import NEVER, NULL, signed
 from longpole.formats.logs.image import Image
 from longpole.formats.logs.runtimes.facts import Noted
 from longpole.ingest.builder import Builder
@@ -31,7 +31,7 @@ class _Communicator(NamedTuple):
     joins_groups: bool
 
 
-@dataclass
+@dataclass(slots=True)
 class _Operation:
     pattern: Pattern
     communicator: _Communicator
@@ -41,6 +41,16 @@ class _Operation:
     posted: Noted
     done: Noted | None = None
     is_cancelled: bool = False
+    times: int = 1
+    """How many operations it stands for."""
+    place: int = NEVER
+    """Among those that one call tells of. The ones that fell into a gap come before its own."""
+
+    @property
+    def call(self) -> Noted | None:
+        """The one in which it is shown. For a receive that was posted in a gap, that is its wait."""
+        shown = self.posted if self.place == NEVER else self.done
+        return shown if shown and shown.span >= 0 else None
 
     @property
     def is_numbered(self) -> bool:
@@ -82,7 +92,7 @@ def still_needed(noted: list[Noted], dropped: Counter[Exchange]) -> list[Noted]:
     pending = {id(op): op for queue in rank.pending.values() for op in queue}
     for op in rank.operations:
         if id(op) not in pending and op.is_numbered and op.pattern is not Pattern.PROBE:
-            dropped[op.exchange] += 1
+            dropped[op.exchange] += op.times
     made = [fact for fact in noted if fact.fact == Fact.COMMUNICATOR]
     return made + [op.posted for op in [*rank.prepared.values(), *pending.values()]]
 
@@ -104,6 +114,8 @@ class _RankState:
             self._make(*fact.numbers(6))
         elif fact.fact in (Fact.POSTED, Fact.PREPARED):
             self._post(fact, *fact.numbers(6))
+        elif fact.fact in (Fact.MISSED, Fact.UNSEEN):
+            self._catch_up(fact, *fact.numbers(6))
         elif fact.fact == Fact.RESTARTED and request in self.prepared:
             self._begin(replace(self.prepared[request], posted=fact), request)
         elif fact.fact == Fact.COMPLETED and self.pending.get(request):
@@ -142,6 +154,19 @@ class _RankState:
         else:
             self._begin(operation, request)
 
+    def _catch_up(
+        self, fact: Noted, pattern: int, handle: int, peer: int, tag: int, number: int, request: int
+    ) -> None:
+        if handle not in self._communicators or not (
+            0 < pattern <= len(Pattern) and 0 < number < 2**48
+        ):
+            return
+        operation = _Operation(Pattern(pattern), self._communicators[handle], peer, tag, -1, fact)
+        if fact.fact == Fact.MISSED:
+            self.operations.append(replace(operation, times=number, place=0))
+        elif request:
+            self._begin(replace(operation, place=number), request)
+
     def _begin(self, operation: _Operation, request: int) -> None:
         self.operations.append(operation)
         if request:
@@ -167,17 +192,18 @@ def _add_messages(
     """
     positions: Counter[int] = Counter()
     rows = []
-    for op in sorted(operations, key=lambda op: op.posted.start):
+    for op in sorted(operations, key=lambda op: (op.posted.start, op.place)):
         if op.is_cancelled:  # It took nothing, and no send has this tag. Its wait needs no partner.
             op = replace(op, pattern=Pattern.PROBE, peer=-1, tag=-1, size=-1)
         elif not op.is_numbered:
             continue
         pattern, comm = op.pattern, op.communicator
         number = numbers[op.exchange]
-        numbers[op.exchange] += pattern is not Pattern.PROBE
-        if (span := op.posted.span) >= 0:
+        numbers[op.exchange] += op.times * (pattern is not Pattern.PROBE)
+        if call := op.call:
+            span = call.span
             pattern = Pattern.LOOSE if pattern.is_collective and comm.joins_groups else pattern
-            done = op.done.correlation - op.posted.correlation if op.done else NULL
+            done = op.done.correlation - call.correlation if op.done else NULL
             where = comm.id, comm.rank, comm.size, signed(comm.first_peer + op.peer), op.tag
             rows.append((span, positions[span], pattern, *where, op.size, number, done))
             positions[span] += 1

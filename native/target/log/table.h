@@ -1,4 +1,4 @@
-/* A hash table that grows, and never loses an entry. It allocates, so it needs the GIL.
+/* A hash table that grows, and never loses an entry. Its user locks it, and may allocate.
  *
  * An entry begins with its key, of at most 16 bytes and without padding. A key of zeros marks a
  * free slot. All of this is inline, so that a constant shape makes a look-up a few instructions. */
