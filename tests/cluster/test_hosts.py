@@ -137,6 +137,28 @@ def test_each_offset_is_within_its_stated_uncertainty(job):
         assert clock.uncertainty_ns <= (lengths[0] + own).min() + 1
 
 
+def test_a_long_job_on_clocks_that_disagree_gets_no_false_verdict(hosts, tmp_path):
+    """Its ranks open their windows by their wall clocks, and so hardly ever together."""
+    meeting = "MPI_Allreduce(&one, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);"
+    to_itself = (
+        "&one, 1, MPI_INT, rank, 0, &sum, 1, MPI_INT, rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE"
+    )
+    source = PROGRAM.replace(
+        meeting, f"for (int i = 0; i < 3000; i++) MPI_Sendrecv({to_itself}); {meeting}"
+    )
+    flags = cli("config", "--cflags", "--libs").stdout.split()
+    program = compiled(tmp_path, source, *flags, compiler="mpicc.openmpi")
+    (reached := tmp_path / "reached").write_bytes(bytes(3))
+    recording = *LONGPOLE, "run", "--max-size", "10MB", "--no-sample", "-o", tmp_path / "job.rpdb"
+    output_of(hosts.command(0, *mpiexec(hosts), *recording, "--", program, reached), tmp_path)
+    path = tiled_path(longpole.load(tmp_path / "job.rpdb"))
+    assert codes(path) & {"coarser", "dropped_events"} == {"coarser"}
+    slow = {row.name: row.inclusive_ns for row in path.rows}.get("slow", 0)
+    assert "few_windows" in codes(path) or slow > STEPS * LATE / 2
+    with pytest.raises(longpole.Error, match=r"recorded in windows.*Leave out --scheduler"):
+        longpole.Job(tmp_path / "job.rpdb").critical_path()
+
+
 def test_dask_workers_on_two_hosts_give_the_answers_of_one_process(job, hosts, tmp_path):
     address = hosts.addresses[0]
     worker = "-m", "distributed.cli.dask_worker", f"{address}:8786", "--no-nanny", "--no-dashboard"

@@ -251,6 +251,22 @@ def test_what_a_monitor_found_is_the_cause_of_its_wake_up(made):
     assert path_ms(made.build()) == {"solve": 80, "report": 20}
 
 
+def test_a_main_thread_that_mostly_naps_is_no_monitor_to_its_own_threads(made):
+    """As an MPI rank that sleeps, and then stops the library's two threads in turn."""
+    main, first, second = threads(made, 3, WATCHED | Coverage.WAKERS)
+    made.naps(main, 0, 80 * MS, 4 * MS)
+    made.blocked(main, 80 * MS, 82 * MS, "futex", Awaited.THREAD, waker=first)
+    made.runs(main, 82 * MS, 83 * MS, "main>stop")
+    made.blocked(main, 83 * MS, 99 * MS, "futex", Awaited.THREAD, waker=second)
+    made.runs(main, 99 * MS, 100 * MS, "main>stop")
+    made.exit(main, 100 * MS)
+    made.blocked(first, 0, 80 * MS, "epoll_wait", waker=main)
+    made.runs(first, 80 * MS, 82 * MS, "close")
+    made.blocked(second, 0, 83 * MS, "epoll_wait", waker=main)
+    made.runs(second, 83 * MS, 99 * MS, "flush")
+    assert path_ms(made.build()) == {"clock_nanosleep": 80, "close": 2, "stop": 2, "flush": 16}
+
+
 def test_a_child_that_is_killed_and_reaped_waits_for_the_kill(made):
     (main,) = threads(made, 1, WATCHED | Coverage.WAKERS)
     child = made.process(9, ppid=1, coverage=WATCHED | Coverage.WAKERS)

@@ -14,6 +14,7 @@ from longpole.columns.arrays import sum_by
 from longpole.graph import route as routes
 from longpole.graph.activity import PathState
 from longpole.graph.dependencies import dependencies
+from longpole.graph.estimated import estimated
 from longpole.model.system import TrackKind
 from longpole.model.trace import Trace
 from longpole.runtimes import cpython, roles
@@ -43,7 +44,7 @@ def added_to_path(trace: Trace) -> int:
     """
     cost = np.array([process.overhead_ns for process in trace.processes], np.int64)
     ran = running_times(trace).clip(min=1)
-    route = routes.measured(dependencies(trace))
+    route = estimated(trace, routes.measured(dependencies(trace)))
     works = np.isin(route.state, [PathState.RUNNING, PathState.UNKNOWN])
     works &= trace.tracks_of(TrackKind.THREAD, TrackKind.TASK)[route.track]
     on_path = sum_by(trace.track_process[route.track], route.duration * works, len(cost))

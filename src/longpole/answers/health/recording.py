@@ -13,6 +13,7 @@ from longpole.answers.health.coarse import coarse_notices
 from longpole.answers.health.windows import in_scope, window_notices
 from longpole.columns.arrays import sum_by
 from longpole.columns.dtypes import I64
+from longpole.graph.gaps import gaps_of
 from longpole.graph.rules import open_ends
 from longpole.model.events import Label
 from longpole.model.synchronisation import State
@@ -89,7 +90,7 @@ def _stopped_tracing(trace: Trace, labels: list[Label]) -> str:
 def running_times(trace: Trace) -> I64:
     """By process. One that has no states is taken to have run on one core all its life."""
     states, count = trace.thread_states, len(trace.processes)
-    running = (states.end - states.start) * (states.state == State.RUNNING)
+    running = gaps_of(trace).stood_for(states.start, states.end) * (states.state == State.RUNNING)
     ran = sum_by(trace.track_process[states.track], running, count)
     return np.where(ran > 0, ran, [(each.end or 0) - (each.start or 0) for each in trace.processes])
 

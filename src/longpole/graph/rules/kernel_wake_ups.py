@@ -22,6 +22,7 @@ from longpole.graph.rules.thread_events import hosts_of_tracks
 from longpole.graph.threads.blocks import LONGEST_WAKING_NS, Blocks, Scheduling
 from longpole.graph.threads.candidates import Candidates, ran_during
 from longpole.graph.threads.interruptions import is_interruption
+from longpole.graph.threads.native import main_threads
 from longpole.graph.threads.pools import are_alike
 from longpole.graph.threads.stretches import Stretches
 from longpole.model.events import UNFINISHED
@@ -56,7 +57,11 @@ def add(graph: GraphBuilder, threads: Scheduling, explained: I64) -> Doubts:
     blocks, is_monitor = blocks.take(is_open), _monitors(threads)
 
     is_named = (blocks.waking == Waking.BY_WAKER) & (blocks.waker >= 0)
-    is_named &= ~pick(is_monitor, blocks.waker, False)
+    # A main thread that mostly sleeps is no monitor to its own threads, which it starts and stops.
+    process = graph.trace.track_process
+    is_by_main = pick(main_threads(graph.trace), blocks.waker, False)
+    is_by_main &= pick(process, blocks.waker) == process[blocks.track]
+    is_named &= ~pick(is_monitor, blocks.waker, False) | is_by_main
     named = blocks.take(is_named)
     # A thread's states stop at its process's recorded end, a little before it wakes the parent.
     woke_at = np.minimum(named.woken, threads.last[named.waker])
