@@ -109,3 +109,10 @@ def test_brief_threads_share_their_samples_once_calls_are_given_up():
         if request % 5 == 0:
             made.sampled(handler, start - 400, start + 200, "serve>handle")
     assert in_us(on_path(tiled_path(made.build())))["handle"] == 20_000
+
+
+def test_the_windows_bear_only_their_part_of_what_recording_added():
+    made, _ = changing_run()
+    made.builder.processes[0].overhead_ns = 25_000 * US
+    prediction = longpole.whatif(made.build(), {"late": 2})
+    assert prediction.overhead_ns == pytest.approx(25_000 * US, rel=0.1)

@@ -1,4 +1,4 @@
-"""Record the programs here, as logs and as a package: python tests/stored/make.py NAME.
+"""Record the programs here, as logs and as a package: python tests/stored/make.py NAME [PROGRAM...].
 
 It writes NAME.tar.xz. Add one whenever a format changes, and never replace one: they stand for the
 recordings that people have kept. It needs root, Debian's python3, MPICH and what .ci/gpu-libraries
@@ -29,6 +29,7 @@ PYTHON = "--include-module __main__ /usr/bin/python3"
 COMMANDS = {
     "threads": f"longpole run --cpus 0 {PYTHON} -B threads.py",
     "ranks": "longpole run --no-sample mpiexec.mpich -n 2 ./ranks",
+    "long_job": "longpole run --max-size 4MB --no-sample mpiexec.mpich -n 2 ./long_job",
     "native": "longpole run --pmc task-clock --no-sample ./native",
     "tasks": f"longpole run --no-sample {PYTHON} tasks.py",
     "paused": f"longpole run --no-sample {PYTHON} paused.py",
@@ -74,7 +75,8 @@ def build() -> None:
         shutil.copy(TESTS / helper, ".")
     nvidia.stand_ins(Path("/mnt/nvidia"))
     flags = f"$({sys.executable} -S -m longpole config --cflags --libs)"
-    shell(f"mpicc.mpich ranks.c {flags} -o ranks")
+    for program in "ranks", "long_job":
+        shell(f"mpicc.mpich {program}.c {flags} -o {program}")
     shell(f"cc native.c -finstrument-functions -pthread {flags} -o native")
 
 
@@ -82,15 +84,15 @@ def shell(command: str) -> None:
     subprocess.run(command, shell=True, check=True, env=ENVIRONMENT)
 
 
-def record(archive: Path) -> None:
+def record(archive: Path, names: list[str]) -> None:
     socket.sethostname("localhost")
     subprocess.run(["mount", "-t", "tmpfs", "none", "/mnt"], check=True)
     os.chdir("/mnt")
     install()
     build()
     with tarfile.open(archive, "x:xz") as tar:
-        for name, command in COMMANDS.items():
-            shell(command)
+        for name in names or COMMANDS:
+            shell(COMMANDS[name])
             for form in "logs", "package":
                 tar.add(form, f"{name}/{form}")
                 shutil.rmtree(form)
@@ -100,8 +102,8 @@ def record(archive: Path) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[2:] == ["apart"]:
-        record(TESTS / f"stored/{sys.argv[1]}.tar.xz")
+    if sys.argv[1] == "--apart":
+        record(TESTS / f"stored/{sys.argv[2]}.tar.xz", sys.argv[3:])
     else:
-        command = "unshare", "--mount", "--uts", sys.executable, __file__, sys.argv[1], "apart"
+        command = "unshare", "--mount", "--uts", sys.executable, __file__, "--apart", *sys.argv[1:]
         sys.exit(subprocess.call(command))

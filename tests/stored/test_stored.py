@@ -12,6 +12,7 @@ import longpole
 from longpole import log_format
 from longpole.formats.logs.sampled import sites
 from longpole.log_format import Record
+from longpole.model.synchronisation import Pattern
 from support.traces import MS, calls, codes, on_path, spans_of, tiled_path
 
 ARCHIVES = ["0.1.0", "format-2"]
@@ -99,6 +100,23 @@ def test_two_ranks(stored):
     path = tiled_path(trace)
     assert 250 * MS <= on_path(path)["slow"] < 280 * MS
     assert (on_path(path)["quick"], codes(path)) == (0, set())
+
+
+@pytest.mark.parametrize("archive", ["mpi-windows"])
+def test_ranks_that_were_recorded_in_windows(stored):
+    trace = stored("long_job")
+    messages = trace.messages.read()
+    sends, receives = (
+        messages.take(messages.pattern == p) for p in (Pattern.SEND, Pattern.RECEIVE)
+    )
+    assert len(sends) < 1500
+    assert sends.number.tolist() == sends.size.tolist()
+    assert 1400 < receives.number.max() < 1500
+    path = tiled_path(trace)
+    assert (path.long_pole.name, codes(path)) == ("slow", {"coarser"})
+    assert 1500 * MS <= on_path(path, "inclusive_ns")["slow"] < 1800 * MS
+    halved = longpole.whatif(trace, {"slow": 2})
+    assert 700 * MS <= halved.measured_ns - halved.predicted_ns < 950 * MS
 
 
 def test_tasks(stored):

@@ -10,6 +10,7 @@ from longpole.columns.arrays import pick
 from longpole.columns.dtypes import Bool
 from longpole.graph.activity import Activity
 from longpole.graph.delays import Delay, first_function
+from longpole.graph.gaps import gaps_of
 from longpole.graph.threads.native import adopted
 from longpole.graph.threads.pieces import is_untraced
 from longpole.ingest import call_tree, teams
@@ -40,6 +41,10 @@ class Affected:
         self._own_label = pick(trace.spans.label, activity.span)
         self._is_wait = pick(roles.labels_with(trace, *WAITING), self._own_label, False)
         self._is_wait |= activity.label == Delay.WAIT.index(trace)
+        # A gap must take all threads equally long, or they would come to the next window out of step.
+        self._is_seen = activity.label != Delay.PAUSED.index(trace)
+        paused = np.flatnonzero(~self._is_seen)
+        self._is_seen[paused] = ~gaps_of(trace).hold(activity.start[paused])
 
     def by(self, change: Scaling) -> Bool:
         """By piece of the activity.
@@ -53,7 +58,7 @@ class Affected:
         if change.spans is not None:
             inside |= pick(change.spans, activity.span, False)
         named = is_chosen[activity.label] | pick(is_chosen, self._own_label, False)
-        return np.asarray(named | inside & ~self._is_wait)
+        return np.asarray((named | inside & ~self._is_wait) & self._is_seen)
 
     def _in_spans(self, is_chosen: Bool) -> Bool:
         trace, spans = self._trace, self._trace.spans

@@ -69,12 +69,14 @@ _known: WeakKeyDictionary[Activity, Overhead | None] = WeakKeyDictionary()
 
 def _costs(trace: Trace) -> I64:
     added = np.array([each.overhead_ns for each in trace.processes], np.int64)
-    if len(gaps := gaps_of(trace)):  # The windows bear only their part, as they stand for the rest.
-        lives = [(each.start or gaps.first, each.end or gaps.last) for each in trace.processes]
-        start, end = np.array(lives, np.int64).T
-        added -= (added * (gaps.time_in(start, end) / (end - start).clip(min=1))).astype(np.int64)
     is_small = added < _LEAST_NS
-    return added if added[is_small].sum() >= _LEAST_IN_ALL_NS else added * ~is_small
+    added = added if added[is_small].sum() >= _LEAST_IN_ALL_NS else added * ~is_small
+    if not len(gaps := gaps_of(trace)):
+        return added
+    # The windows bear only their part, as they stand for the rest.
+    lives = [(each.start or gaps.first, each.end or gaps.last) for each in trace.processes]
+    start, end = np.array(lives, np.int64).T
+    return np.asarray(added * (1 - gaps.time_in(start, end) / (end - start).clip(min=1)), np.int64)
 
 
 def _shares(trace: Trace, activity: Activity, works: Bool, label: I32) -> F64:
