@@ -5,6 +5,7 @@ import math
 import pytest
 
 import longpole
+from longpole.runtimes import cpython
 from support.premises import ON_TIME, program, ranges_on_time
 from support.traces import spans_of
 from support.unsampled import record
@@ -91,3 +92,30 @@ def test_a_programs_own_trace_function_is_still_called(tmp_path):
         thread.start()
     """
     assert record(tmp_path, source).stdout == "7 ['switch', 'switch']\n"
+
+
+def test_a_switch_out_of_hot_code_hides_no_call_of_another_greenlet(tmp_path):
+    """Before Python 3.12, `hot` runs without the hook that hears of built-ins, and `cold` needs it."""
+    source = """
+        import greenlet, os
+
+        def tiny(n):
+            if n % 20_000 == 19_999:
+                other.switch()
+
+        def hot():
+            for n in range(200_000):
+                tiny(n)
+
+        def cold():
+            while True:
+                os.getppid()
+                first.switch()
+
+        first, other = greenlet.greenlet(hot), greenlet.greenlet(cold)
+        first.switch()
+    """
+    trace = record(tmp_path, source).trace
+    assert [span.parent for span in spans_of(trace, "posix.getppid")] == ["cold"] * 10
+    assert {span.parent for span in spans_of(trace, "tiny")} == {"hot"}
+    assert not any(map(cpython.is_slowed_by_tracing, trace.processes))

@@ -106,6 +106,10 @@ static PyObject *on_switch(PyObject *previous, PyObject *args)
         resume_calls(target, is_turn, strcmp(event, "throw") == 0 ? LP_IS_CANCELLED : 0);
     }
     PyErr_Clear();
+    /* The hooks are those that the other greenlet's frame had. This one's next line decides anew.
+     */
+    if (has_evaluator)
+        hook_thread(PyThreadState_Get(), on_line);
     return previous == Py_None ? Py_NewRef(Py_None) : PyObject_CallObject(previous, args);
 }
 
@@ -120,7 +124,6 @@ void watch_greenlets(void)
         PyObject *ours = PyCFunction_NewEx(&definition, previous, NULL);
         Py_XDECREF(ours ? PyObject_CallMethod(module, "settrace", "N", ours) : NULL);
         seen_greenlet = true;
-        give_up_evaluator(); /* A switch would take one frame's hooks to another. */
     }
     Py_XDECREF(previous);
     PyErr_Clear();
