@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from harness import HERE, LONGPOLE, output_of, print_table, under_longpole
 
-ROUNDS = 3
+ROUNDS = 5
 SAID = re.compile(r"Recording added about ([\d.,]+) (\w+), \S+ of the run(, and an unknown)?")
 SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 DD = "dd if=/dev/zero bs=512 count=400000 status=none | dd of=/dev/null bs=512 status=none"
@@ -33,6 +33,8 @@ def programs(busy: Path) -> dict[str, Program]:
         "dd": Program(["sh", "-c", DD]),
         "lines": Program([busy, "lines", 150_000]),
         "ping-pong": Program([busy, "ping_pong", 10_000]),
+        "naps": Program([busy, "naps", 4000]),
+        "naps-in-windows": Program([busy, "naps", 60_000], ("--max-size", "10MB")),
         "execs": Program(["sh", "-c", "for i in $(seq 200); do /bin/true; done"]),
         "forks": Program([busy, "forks", 300]),
         "threads": Program([busy, "threads", 1000]),

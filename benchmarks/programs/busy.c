@@ -95,6 +95,12 @@ static void ping_pong(void)
     wait(NULL);
 }
 
+static void naps(void)
+{
+    for (long i = 0; i < count; i++)
+        usleep(10);
+}
+
 /* Lines go through stdio into a socket, and the reader polls before it takes each. */
 static void lines(void)
 {
@@ -122,7 +128,8 @@ int main(int given, char **arguments)
         const char *name;
         void (*run)(void);
     } kinds[] = {KIND(compute),  KIND(markers),     KIND(threads),   KIND(forks),
-                 KIND(own_lock), KIND(shared_lock), KIND(ping_pong), KIND(lines)};
+                 KIND(own_lock), KIND(shared_lock), KIND(ping_pong), KIND(lines),
+                 KIND(naps)};
     for (size_t i = 0; given == 3 && i < sizeof kinds / sizeof *kinds; i++)
         if (strcmp(kinds[i].name, arguments[1]) == 0) {
             count = atol(arguments[2]);
