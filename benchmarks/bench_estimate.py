@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from harness import HERE, LONGPOLE, output_of, print_table, under_longpole
 
-ROUNDS = 5
+ROUNDS = 9
 SAID = re.compile(r"Recording added about ([\d.,]+) (\w+), \S+ of the run(, and an unknown)?")
 SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 DD = "dd if=/dev/zero bs=512 count=400000 status=none | dd of=/dev/null bs=512 status=none"
@@ -70,7 +70,7 @@ def row(program: Program, folder: Path) -> list[str]:
         f"{median(bare) * 1e3:.0f}",
         f"{truth / median(bare):.1%}",
         f"{truth * 1e3:.1f}",
-        f"{estimate * 1e3:.1f}" + " and more" * bool(found[3]),
+        f"{estimate * 1e3:.1f}" + " and unknown" * bool(found[3]),
         f"{estimate / truth:.2f}" if truth > 0.02 * median(bare) else "",
     ]
 

@@ -51,6 +51,18 @@ def test_a_cost_that_cannot_be_measured_is_said_to_be_unknown(python, is_unknown
     assert ("an unknown amount more" in sentence) == is_unknown
 
 
+@pytest.mark.parametrize(("each", "is_unknown"), [(40, True), (400, False)])
+def test_threads_that_keep_waking_each_other_leave_it_in_doubt(each, is_unknown):
+    made = Made()
+    main = made.process(1, coverage=WATCHED, overhead_ns=10**6)
+    pair = main, made.thread(main, 2)
+    for turn in range(2500):
+        running, other = pair[turn % 2], pair[1 - turn % 2]
+        made.runs(running, turn * each, (turn + 1) * each)
+        made.blocked(other, turn * each, (turn + 1) * each, "futex", waker=running)
+    assert ("an unknown amount more or less" in overhead_sentence(made.build())) == is_unknown
+
+
 def test_what_a_busy_lock_loses_is_said_to_be_unknown():
     made = Made()
     main = made.process(1, coverage=WATCHED, overhead_ns=10**6)

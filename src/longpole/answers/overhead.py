@@ -15,6 +15,8 @@ from longpole.graph import route as routes
 from longpole.graph.activity import PathState
 from longpole.graph.dependencies import dependencies
 from longpole.graph.estimated import estimated
+from longpole.graph.gaps import gaps_of
+from longpole.model.synchronisation import State
 from longpole.model.system import TrackKind
 from longpole.model.trace import Trace
 from longpole.runtimes import cpython, roles
@@ -23,6 +25,7 @@ from longpole.units import duration, share
 
 _NOTICEABLE = 0.02
 _MOST = 0.95
+_FEW_WAKE_UPS, _OFTEN_NS = 2000, 100_000
 _LOST_AT_A_COLLISION_NS = 5000
 """Logging makes a hold longer, and its waiter may then go to sleep instead of getting the lock."""
 
@@ -34,6 +37,8 @@ def overhead_sentence(trace: Trace) -> str | None:
     added, length = added_to_path(trace), trace.end_ns - trace.start_ns
     cause = _unmeasured(trace, max(added / 2, _NOTICEABLE * length))
     more = f", and an unknown amount more through {cause}" if cause else ""
+    if not cause and _depends_on_placement(trace, length):
+        more = ", and an unknown amount more or less, as its threads wake each other so often"
     return f"Recording added about {duration(added)}, {share(added, length)} of the run{more}."
 
 
@@ -56,6 +61,14 @@ def added_to_path(trace: Trace) -> int:
 def added_side_by_side(cost_ns: int, running_ns: int, length_ns: int) -> int:
     """The same without a path, from the sums over all threads: they are taken to bear it alike."""
     return cost_ns * min(running_ns, length_ns) // running_ns if running_ns else cost_ns
+
+
+def _depends_on_placement(trace: Trace, length_ns: int) -> bool:
+    """A wake-up takes several times as long on another core, and recording can change which is chosen."""
+    states = trace.thread_states
+    woken = states.take((states.state == State.BLOCKED) & (states.waker >= 0))
+    wake_ups = gaps_of(trace).stood_for(woken.end - 1, woken.end).sum()
+    return bool(wake_ups > max(_FEW_WAKE_UPS, length_ns / _OFTEN_NS))
 
 
 def _unmeasured(trace: Trace, matters_ns: float) -> str | None:
