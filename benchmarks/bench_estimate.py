@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from harness import HERE, LONGPOLE, output_of, print_table, under_longpole
 
-ROUNDS = 9
+ROUNDS = 7
 SAID = re.compile(r"Recording added about ([\d.,]+) (\w+), \S+ of the run(, and an unknown)?")
 SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 DD = "dd if=/dev/zero bs=512 count=400000 status=none | dd of=/dev/null bs=512 status=none"

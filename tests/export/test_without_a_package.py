@@ -8,6 +8,7 @@ from longpole.formats.inputs import find
 from longpole.formats.rocpd import schema
 from longpole.formats.rocpd.writer import write_package
 from longpole.formats.rocpd.writing import sharing
+from support.commands import refusal
 from support.jobs import random_job
 from support.readers import sql
 from support.recordings import Made, with_every_table
@@ -82,6 +83,14 @@ def test_a_query_sees_the_same_rows(both):
     assert timeless(direct.rows()) == timeless(copied.rows())
     assert len(direct) > len(trace.spans)
     assert list(longpole.query(trace, "PRAGMA integrity_check").rows()) == [("ok",)]
+
+
+@pytest.mark.parametrize(
+    "command", [["merge"], ["convert", "-f", "rocpd"], ["query", "--query", "SELECT 1"]]
+)
+def test_a_trace_without_events_is_refused(tmp_path, command):
+    (empty := tmp_path / "empty.json").write_text('{"traceEvents": []}')
+    assert "holds no events" in refusal(*command, "-i", empty, "-d", tmp_path / "out")
 
 
 def _dump(view, database):

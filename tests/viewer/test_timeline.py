@@ -95,8 +95,9 @@ def search_and_restore(tab):
     assert tab.text("#matches") == "No matches in the range"
     tab.press("Escape")
     tab.find("needle")
-    tab.until(lambda: "top" in tab.state())  # The address is written late, and this key last.
-    assert {"find": "needle", "match": "1"}.items() <= tab.state().items()
+    # The address is written after each pause in typing, and `top` last.
+    tab.until(lambda: (state := tab.state()).get("find") == "needle" and "top" in state)
+    assert tab.state()["match"] == "1"
     start, end = map(int, tab.state()["range"].split("-"))
     assert (start, end) == pytest.approx((90 * MS, 299 * MS), abs=MS)
     tab.on_canvas(0, 0)

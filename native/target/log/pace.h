@@ -120,7 +120,7 @@ static inline bool lp_may_have_gaps(const struct lp_control *shared)
 static inline void lp_review_messages(struct lp_control *shared, uint64_t time)
 {
     if (!shared->paced_share || !LP_LOAD(shared->wall_lead) || LP_LOAD(shared->messages_until) ||
-        LP_LOAD(shared->spent) < shared->limit / 5)
+        LP_LOAD(shared->keeps_waits) || LP_LOAD(shared->spent) < shared->limit / 5)
         return;
     LP_STORE(shared->paced_share, shared->limit / 3);
     LP_STORE(shared->paced_free, 0);

@@ -7,6 +7,8 @@
  * may be cancelled, and it may come to be waited for in a window. */
 #include "runtimes/mpi_operations.h"
 
+#include <sched.h>
+
 #include "log/table.h"
 
 enum { KEPT_IN_GAP = 2, MOST_EXCHANGES = 1 << 16 };
@@ -48,10 +50,14 @@ static struct {
 #define EACH_SLOT(type, each, table)                                                               \
     for (type *each = (table).slots; each < (type *)(table).slots + (table).capacity; each++)
 
+/* A signal handler may call MPI_Finalize, and must not wait for its own thread. */
+static LP_THREAD_LOCAL volatile int times_locked;
+
 static void lock(void)
 {
-    while (atomic_flag_test_and_set_explicit(&is_locked, memory_order_acquire))
-        continue;
+    if (times_locked++ == 0)
+        while (atomic_flag_test_and_set_explicit(&is_locked, memory_order_acquire))
+            sched_yield();
     if (known.session != lp_session()) {
         free(known.exchanges.slots), free(known.requests.slots);
         memset(&known, 0, sizeof known);
@@ -62,7 +68,9 @@ static void lock(void)
 
 static void unlock(void)
 {
-    atomic_flag_clear_explicit(&is_locked, memory_order_release);
+    if (times_locked == 1)
+        atomic_flag_clear_explicit(&is_locked, memory_order_release);
+    times_locked--;
 }
 
 /* The entry with this key, which is added if `adds` and there is room. Otherwise NULL. */

@@ -14,6 +14,7 @@ from longpole.errors import Error, optional_module
 from longpole.export.databases import (
     Written,
     losses_in_rewriting,
+    require_events,
     write_companion,
 )
 from longpole.export.overlays import overlays
@@ -136,6 +137,7 @@ def _otf2(conversion: _Conversion) -> None:
 
 def _rocpd(conversion: _Conversion) -> None:
     path = conversion.out.path("_results.db")
+    require_events(conversion.trace)
     conversion.warnings += losses_in_rewriting(conversion.trace)
     if len(conversion.trace.processes) == 1:
         write_recording(conversion.trace, path)

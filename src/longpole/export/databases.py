@@ -55,6 +55,13 @@ def losses_in_rewriting(trace: Trace) -> list[Notice]:
     return [Notice("skipped_events", message)] if unread else []
 
 
+def require_events(trace: Trace | None) -> None:
+    if not (trace and trace.processes):
+        raise Error(
+            "the trace holds no events, so there is nothing to put in a database. Record again."
+        )
+
+
 def write_companion(database: Path, contents: list[side_file.SideFile]) -> list[Path]:
     """Put one side file with these contents beside a new database. Return it, if there is one."""
     path = side_file_names.companion_of(database)
@@ -84,10 +91,8 @@ def sort_out(source: Trace | Inputs, keep_files: bool = False) -> Sources:
         others = {path: format for path, format in source.files.items() if path not in files}
         warnings, trace = list(source.warnings), Inputs(others, []).read() if others else None
     warnings += losses_in_rewriting(trace) if trace else []
-    if not files and not (trace and trace.processes):
-        raise Error(
-            "the trace holds no events, so there is nothing to put in a database. Record again."
-        )
+    if not files:
+        require_events(trace)
     return Sources(files, trace, warnings)
 
 
