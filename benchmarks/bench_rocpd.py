@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +69,9 @@ def writing(folder: Path, count: int) -> tuple[float, float]:
     return np.min(times, axis=0)
 
 
-def summarising(folder: Path, count: int) -> tuple[float, float]:
+def summarising(folder: Path, count: int, is_warm: bool = False) -> tuple[float, float]:
+    """A virtual machine may give memory back to its host within seconds, and be slow to get it again."""
+
     def timed(*command: object) -> tuple[float, object]:
         began = time.perf_counter()
         printed = output_of(*command)
@@ -77,7 +80,8 @@ def summarising(folder: Path, count: int) -> tuple[float, float]:
     recordings.write_calls(path := folder / "calls.db", count)
     times = []
     for _ in range(ROUNDS):
-        ours, summary = timed(*LONGPOLE, "summary", "--json", path)
+        for _ in range(1 + is_warm):
+            ours, summary = timed(*LONGPOLE, "summary", "--json", path)
         theirs, top = timed(sys.executable, "-c", TOP, path)
         rows = [[row["name"], row["calls"], row["total_ns"] / 1000] for row in summary["rows"]]
         assert sorted(rows) == sorted(top)
@@ -90,6 +94,7 @@ def main(scale: float = 1) -> None:
     for work, peer, measure, count in (
         ("Writing", "inserts of 1,024 rows in C", writing, 2_000_000),
         ("`summary` of", "SQLite running `top`", summarising, 5_000_000),
+        ("A second `summary` of", "the same", partial(summarising, is_warm=True), 5_000_000),
     ):
         count = int(count * scale) // recordings.DEPTH * recordings.DEPTH
         with tempfile.TemporaryDirectory() as folder:
