@@ -21,10 +21,16 @@ PACKAGE = {
         events = None
 
         def operator(name):
+            # PyTorch spends microseconds on arguments and results, outside the operator's own time.
+            # Two clocks agree only to tens of nanoseconds, so with no such time either may be first.
+            for _ in range(500):
+                pass
             start = time.time_ns()
             time.sleep(0.002)
             if events is not None:
                 events.append((name, start, time.time_ns(), threading.get_native_id()))
+            for _ in range(500):
+                pass
 
         class profile:
             def __init__(self, **options):
