@@ -464,6 +464,8 @@ class Control(NamedTuple):
     imports_share: int
     wall_lead: int
     messages_until: int
+    gap_cut_at: int
+    held_until: int
 
 
-CONTROL = struct.Struct("<8sIIqIiQQQII384sII568s2880sQQQQIIqqqqQqqqqQqQqqqQ24x")
+CONTROL = struct.Struct("<8sIIqIiQQQII384sII568s2880sQQQQIIqqqqQqqqqQqQqqqQQQ8x")

@@ -65,6 +65,21 @@ def test_a_marker_is_estimated_from_the_windows_in_it():
     assert (hidden.verdict, "few_windows" in codes(hidden)) == (None, True)
 
 
+def test_the_start_of_a_profiler_does_not_stand_for_the_gap_that_it_cut_short():
+    """A last gap is followed by 100 of that, and by 2000 of profiled steps."""
+    made, main = changing_run()
+    made.builder.processes[0].gaps.append((41_000 * US, 41_500 * US))
+    made.work(main, "starting or stopping a profiler", 41_490, 41_600, "paused")
+    made.work(main, "profiled", 41_600, 43_600)
+    assert +in_us_counter(tiled_path(made.build())) == {
+        "early": 1000,
+        "late": 30_000 + 375,
+        "other": 10_000 + 125,
+        "recording paused": 100,
+        "profiled": 2000,
+    }
+
+
 def test_a_few_windows_give_no_verdict():
     path = tiled_path(changing_run(windows=3)[0].build())
     assert (path.verdict, "few_windows" in codes(path)) == (None, True)

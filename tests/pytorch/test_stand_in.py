@@ -3,14 +3,17 @@
 import sys
 from textwrap import dedent
 
+import numpy as np
 import pytest
 
 import longpole
+from longpole.graph.gaps import gaps_of
 from longpole.recorder.pytorch.inside.request import STEP_PATTERN
 from longpole.runtimes import step_names
 from support.commands import cli_json, compiled, refusal, script
-from support.traces import MS
+from support.traces import MS, calls, codes, on_path
 from support.unsampled import record
+from support.watched import watched
 
 PACKAGE = {
     "__init__": """
@@ -179,6 +182,37 @@ def test_the_profilers_own_time_is_never_the_programs(folder):
     assert "recording paused" not in [
         row["name"] for row in cli_json("path", recording.folder)["rows"]
     ]
+
+
+@pytest.mark.parametrize("source", ["wakers", "polls"])
+def test_a_long_run_has_gaps_before_and_after_the_profiled_steps_and_none_in_them(folder, source):
+    """Each step passes 20 bytes to a thread and back, so all 600 would need 10 MB and more."""
+    program = """
+        import os, threading, torch
+        (asks, ask), (answers, answer) = os.pipe(), os.pipe()
+        def echo():
+            while True:
+                os.write(answer, os.read(asks, 1))
+        threading.Thread(target=echo, daemon=True).start()
+        model = torch.Module()
+        for step in range(1, 601):
+            model(step)
+            for _ in range(20):
+                os.write(ask, b"x")
+                os.read(answers, 1)
+        """
+    flags = ["--torch-steps", "300-319", "--max-size", "6MB", "--no-sample"]
+    trace, _ = watched(folder, source, sys.executable, script(folder, program), flags=flags)
+    assert "dropped_events" not in codes(trace)
+    window = trace.spans.take(trace.spans_where(lambda label: label.name == "torch.profiler"))
+    gaps = gaps_of(trace)
+    assert gaps.start[0] < window.start < gaps.start[-1]
+    assert gaps.time_in(window.start, window.end) == 0
+    written = trace.instants.time[trace.signals.read().event]
+    assert np.count_nonzero((window.start < written) & (written < window.end)) >= 20 * 2 * 20
+    path = longpole.critical_path(trace)
+    assert (on_path(path)["recording paused"], "few_windows" in codes(path)) == (0, False)
+    assert {f"aten::op{step}" for step in range(300, 320)} <= set(calls(trace))
 
 
 def test_a_later_recording_replaces_the_traces(folder):

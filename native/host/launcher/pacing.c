@@ -132,19 +132,25 @@ void end_gap(struct watcher *watcher)
     watcher->is_in_gap = false;
 }
 
+static void note_gap(struct watcher *watcher, struct lp_interval interval)
+{
+    struct lp_gap gap = {(int64_t)interval.from, (int64_t)interval.until, -1};
+    add_entry(watcher, LP_CONTENT_LEFT_OUT, &gap, offsetof(struct lp_gap, cpu) + sizeof gap.cpu);
+    watcher->gap = interval;
+}
+
 void pace_to(struct watcher *watcher, int64_t time)
 {
     if (!watcher->control)
         return;
+    uint64_t cut_at = LP_LOAD(watcher->control->gap_cut_at);
+    if (lp_is_within(watcher->gap, cut_at))
+        note_gap(watcher, (struct lp_interval){watcher->gap.from, cut_at});
     if ((uint64_t)time >= watcher->gap.until) {
         end_gap(watcher); /* While `paced_to` is in the gap, this does not count for the window. */
         struct lp_interval latest = lp_latest_gap(watcher->control);
-        if (latest.until > watcher->gap.until && latest.from < latest.until) {
-            struct lp_gap gap = {(int64_t)latest.from, (int64_t)latest.until, -1};
-            add_entry(watcher, LP_CONTENT_LEFT_OUT, &gap,
-                      offsetof(struct lp_gap, cpu) + sizeof gap.cpu);
-            watcher->gap = latest;
-        }
+        if (latest.until > watcher->gap.until && latest.from < latest.until)
+            note_gap(watcher, latest);
     }
     watcher->is_in_gap |= lp_is_within(watcher->gap, (uint64_t)time);
     watcher->paced_to = time;

@@ -77,6 +77,22 @@ void lp_expect_messages(void)
     LP_STORE(session->shared->wall_lead, (int64_t)(wall - lp_boottime()) | 1);
 }
 
+void lp_hold_window(bool holds)
+{
+    static const struct lp_session *held_in; /* A forked child has another, and so holds nothing. */
+    const struct lp_session *session = lp_session();
+    if (!session || holds == (held_in == session))
+        return;
+    held_in = holds ? session : NULL;
+    struct lp_control *shared = session->shared;
+    LP_STORE(shared->in_window, 0); /* A whole window of the program's own is to follow. */
+    LP_STORE(shared->held_until, lp_boottime());
+    LP_ADD(shared->keeps_waits, holds ? 1u : -1u);
+    struct lp_interval gap = lp_latest_gap(shared);
+    if (holds && lp_cut_gap(shared, &gap, lp_boottime()))
+        lp_append_data(lp_now(), LP_GAP, gap.until - gap.from, &gap.until, sizeof gap.until);
+}
+
 void lp_refund(const struct lp_slot *entry)
 {
     owed[PACED] -= costs[(uint8_t)entry->word].bytes;
@@ -141,7 +157,7 @@ void lp_owe_for(const struct lp_session *session, const struct lp_slot *slot,
         if (type == LP_PYTHON_STACK)
             sums[PACED] += PYTHON_SAMPLE_COST * samples_in(slot);
         if (is_of_device(slot) && !LP_LOAD(session->shared->keeps_waits))
-            LP_STORE(session->shared->keeps_waits, true);
+            LP_ADD(session->shared->keeps_waits, 1);
     }
     for (int account = 0; account < 3; account++)
         owed[account] += sums[account];

@@ -10,6 +10,9 @@ LP_PUBLIC uint64_t lp_present_gap(void);
 /* Says that the program uses MPI, which pace.h treats apart. */
 LP_PUBLIC void lp_expect_messages(void);
 
+/* While any process holds it, the window stays open. A gap that is under way ends at once. */
+LP_PUBLIC void lp_hold_window(bool holds);
+
 /* Whether it has had a gap. Windows are short, and need samples at their full rate. */
 static inline bool lp_has_windows(void)
 {

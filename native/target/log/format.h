@@ -103,7 +103,9 @@ enum lp_record {
      * samples of its CPU time that stands for; from bit 48, how often their period has doubled.
      * Data: for how many ns it has had that stack. */
     LP_PYTHON_STACK,
-    LP_GAP,        /* Payload: the ns of a gap between windows. Data: CLOCK_BOOTTIME at its end. */
+    /* Payload: the ns of a gap between windows. Data: CLOCK_BOOTTIME at its end. If it is cut
+     * short, a second record has the same start. */
+    LP_GAP,
     LP_STARTED_BY, /* Payload: the tid of the thread's creator, whose signal fell in a gap. */
 };
 
@@ -411,7 +413,7 @@ struct lp_control {
     uint64_t calls_until, markers_until; /* All of those were kept until then. */
     uint64_t gap_from, gap_until;        /* The latest gap between windows. */
     uint32_t coarseness;                 /* An enum lp_coarseness. It only rises. */
-    uint32_t keeps_waits;                /* There are no windows, as device work needs all calls. */
+    uint32_t keeps_waits;                /* No gap begins while so many profilers need all calls. */
     int64_t limit;                       /* Recording stops once so much is spent. */
     int64_t calls_share;                 /* Calls stop at so much. 0 is never. */
     int64_t paced_share; /* For waits, signals and states. With 0 they have no windows. */
@@ -426,7 +428,9 @@ struct lp_control {
     /* How far CLOCK_REALTIME is ahead of CLOCK_BOOTTIME. It is 0 until a process has used MPI. */
     int64_t wall_lead;
     uint64_t messages_until; /* All of those were kept until then. */
-    char unused[24];
+    uint64_t gap_cut_at;     /* When a gap last ended before its time. */
+    uint64_t held_until;     /* When a window was last held open. */
+    char unused[8];
 };
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is little-endian");

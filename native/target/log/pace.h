@@ -110,6 +110,17 @@ static inline bool lp_end_window(struct lp_control *shared, uint64_t time)
     return true;
 }
 
+/* Returns whether `gap`, the latest, was under way, and now ends at this time. */
+static inline bool lp_cut_gap(struct lp_control *shared, struct lp_interval *gap, uint64_t time)
+{
+    if (!lp_is_within(*gap, time) ||
+        !__atomic_compare_exchange_n(&shared->gap_until, &gap->until, time, false, __ATOMIC_SEQ_CST,
+                                     __ATOMIC_RELAXED))
+        return false;
+    LP_STORE(shared->gap_cut_at, gap->until = time);
+    return true;
+}
+
 static inline bool lp_may_have_gaps(const struct lp_control *shared)
 {
     bool keeps_messages = LP_LOAD(shared->wall_lead) && !LP_LOAD(shared->messages_until);
@@ -135,7 +146,8 @@ static inline bool lp_charge_paced(struct lp_control *shared, int64_t cost, uint
 {
     lp_review_messages(shared, time);
     bool is_free = LP_ADD(shared->paced, cost) < shared->paced_free;
-    if (is_free || !lp_may_have_gaps(shared) || time < LP_LOAD(shared->gap_until))
+    if (is_free || !lp_may_have_gaps(shared) || time < LP_LOAD(shared->gap_until) ||
+        time < LP_LOAD(shared->held_until)) /* The watcher's time lags behind. */
         return false;
     int64_t enough = lp_window_cost(shared);
     return LP_ADD(shared->in_window, cost) >= enough && may_end &&

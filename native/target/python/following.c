@@ -114,8 +114,10 @@ void set_own_work(bool begins)
     if (defined_in != lp_session())
         lp_define(&work, "paused", "starting or stopping a profiler", "", 0, "");
     defined_in = lp_session();
+    lp_cursor.keeps_entry = true;
     if (begins)
         lp_enter(&work);
     else
         lp_exit(&work);
+    lp_cursor.keeps_entry = false;
 }

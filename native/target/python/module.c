@@ -1,6 +1,7 @@
 /* The functions that Python sees. longpole's own modules are their only callers. */
 #include "python/interpreter.h"
 
+#include "log/coarse.h"
 #include "log/markers.h"
 #include "log/waits.h"
 #include "python/following.h"
@@ -149,6 +150,12 @@ FUNCTION(own_work, begins)
     return none();
 }
 
+FUNCTION(hold_window, holds)
+{
+    lp_hold_window(holds == Py_True);
+    return none();
+}
+
 /* Any object as text, or NULL on an error. A name that is no string, or has lone surrogates, must
  * not fail only when it is recorded. The caller releases `holder`. */
 static const char *text_of(PyObject *name, PyObject **holder)
@@ -255,6 +262,7 @@ static PyMethodDef methods[] = {
     {"follow", follow_functions, METH_VARARGS, "Tell a listener of some functions' calls."},
     {"tick", tick, METH_O, "Whether to call that listener once a second."},
     {"own_work", own_work, METH_O, "Whether this thread begins or ends work that is ours."},
+    {"hold_window", hold_window, METH_O, "Whether a long recording is to have no gap just now."},
     {"info", info, METH_O, "Record key=value about this process."},
     {"begin", (PyCFunction)(void (*)(void))begin, METH_FASTCALL,
      "Open a range, given it and its name."},

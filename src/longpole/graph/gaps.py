@@ -18,6 +18,8 @@ from longpole.graph.delays import Delay
 from longpole.graph.threads.stretches import Stretches
 from longpole.model.derived import once_per_trace
 from longpole.model.trace import Trace
+from longpole.runtimes import roles
+from longpole.runtimes.meanings import Role
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,8 @@ class WindowGaps:
     first: int
     last: int
     """The trace's extent."""
+    switching: Stretches
+    """When PyTorch's profiler was started or stopped, on any track."""
 
     def __len__(self) -> int:
         return len(self.start)
@@ -67,18 +71,21 @@ class WindowGaps:
 
     @cached_property
     def _stand_ins(self) -> tuple[I64, I64]:
-        """For each gap: the start of the next window, or for one at the very end, the end of the last.
+        """For each gap: the start of the next window, if that is a fair sample, or else the end of the last.
 
-        A window lasts for so many events, so one in which the program stalled is long. Only as much
-        of it counts as the gap and the window before it had, or the stall would fill the gap too.
+        It is none at the very end of the run, or where a profiler starts. A window lasts for so many
+        events, so one in which the program stalled is long. Only as much of it counts as the gap
+        and the window before it had, or the stall would fill the gap too.
         """
         opens, closes = np.append(self.first, self.end), np.append(self.start, self.last)
         before, after = (closes - opens)[:-1].clip(min=1), (closes - opens)[1:]
         length = np.minimum(before, self.end - self.start)
-        is_last = after < (length // 4).clip(min=1)
-        is_last[:-1] = False
-        length = np.where(is_last, np.minimum(length, np.median(before)), np.minimum(length, after))
-        start = np.where(is_last, self.start - length, self.end).astype(np.int64)
+        looks_back = after < (length // 4).clip(min=1)
+        looks_back[:-1] = False
+        reach = self.end + np.minimum(length, after)
+        looks_back |= self.switching.between(np.zeros(len(self), np.int32), self.end, reach) > 0
+        length = np.minimum(length, np.where(looks_back, np.median(before), after))
+        start = np.where(looks_back, self.start - length, self.end).astype(np.int64)
         return start, start + length.astype(np.int64)
 
     @cached_property
@@ -102,8 +109,13 @@ def gaps_of(trace: Trace) -> WindowGaps:
     first, last = (trace.start_ns, trace.end_ns) if every else (0, 0)
     start, end = start.clip(min=first + 1), end.clip(max=last)
     start, end = start[start < end], end[start < end]
-    union = Stretches.covering(np.zeros(len(start), np.int32), start, end)
-    return WindowGaps(union.start, union.end, first, last)
+    union = _union(start, end)
+    own = trace.spans.take(roles.spans_with(trace, Role.PROFILERS_WORK) if every else slice(0))
+    return WindowGaps(union.start, union.end, first, last, _union(own.start, own.end))
+
+
+def _union(start: I64, end: I64) -> Stretches:
+    return Stretches.covering(np.zeros(len(start), np.int32), start, end)
 
 
 def paused_in_gaps(activity: Activity, trace: Trace, signalled: I64) -> Activity:

@@ -56,7 +56,7 @@ def launch(
     tool = None if probes.rocprofv3 is None else prepare(probes.rocprofv3, settings, inherited)
     period = sample_period(probes.sample_rate, settings)
     with Watcher(settings, period) as watcher, Trimming(settings) as trimming:
-        records_gpu = bool(tool or probes.collector or probes.torch)
+        records_gpu = bool(tool or probes.collector)
         claim = claim_folder(folder, settings, replace, watcher.period_by_signal, records_gpu)
         logs = claim.logs.resolve()
         gpu_use = GpuUse(logs)
@@ -70,7 +70,7 @@ def launch(
                 gpu_use.look_if_due()
                 return sample()
 
-            return sample if records_gpu else look_and_sample
+            return sample if records_gpu or probes.torch else look_and_sample
 
         try:
             variables = environment.for_target(inherited, logs, probes)

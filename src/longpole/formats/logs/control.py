@@ -41,7 +41,7 @@ PART_FOR_METRICS = 8
 _AT_FIRST_ZERO = (
     *("calls_until", "markers_until", "gap_from", "gap_until", "free_until"),
     *("spent", "paced", "sampled", "in_window", "in_imports", "dropped_markers"),
-    *("wall_lead", "messages_until"),
+    *("wall_lead", "messages_until", "gap_cut_at", "held_until"),
 )
 
 SAMPLE = struct.Struct("<qihhd")

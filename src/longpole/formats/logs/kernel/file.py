@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from longpole.columns.arrays import run_starts
 from longpole.formats.logs.kernel import format
 from longpole.formats.logs.kernel.format import Content, Source
 
@@ -85,6 +86,8 @@ def parse(data: bytes) -> KernelFile | None:
     tables = (_rows(pieces[content], dtype) for content, dtype in TABLES.items())
     file = KernelFile(preamble, {}, set(), of_code, until, range(end, len(data)), *tables)
     _drop_impossible_rows(file)
+    # A gap that was cut short is listed again.
+    file.left_out = file.left_out[run_starts(file.left_out["start"][::-1])[::-1]]
     for body in pieces[Content.COMMAND]:
         if len(body) >= format.PROGRAM.size:
             process, is_go = format.PROGRAM.unpack_from(body)

@@ -23,11 +23,14 @@ _LATEST_TIME = 2**61
 
 def find(logs: list[Log], kernel: KernelFile | None) -> Windows:
     """Whoever ends a window logs the gap, and the watcher notes those that it hears of."""
-    found = kernel.left_out[["start", "end"]].tolist() if kernel else []
+    logged: list[tuple[int, int]] = []
     for log in logs:
         if len(rows := log.rows(Record.GAP)):
             ends = log.numbers(rows)
-            found.extend(zip((ends - log.payload[rows]).tolist(), ends.tolist(), strict=True))
+            logged.extend(zip((ends - log.payload[rows]).tolist(), ends.tolist(), strict=True))
+    # One that was cut short is logged twice, and the earlier end holds.
+    found = [*dict(sorted(logged, reverse=True)).items()]
+    found += kernel.left_out[["start", "end"]].tolist() if kernel else []
     return windows.merged(gap for gap in found if 0 < gap[0] < gap[1] < _LATEST_TIME)
 
 

@@ -78,7 +78,7 @@ class StepWatcher:
             with self.profiler.own_work():
                 self.profiler.stop()
                 self.profiler.discard()
-                self._report(is_running=False)
+                self._note_running(False)
 
     def begin(self, source: int, key: object) -> None:
         """A step begins: with a call or a range, or as an optimiser's step ends."""
@@ -152,7 +152,7 @@ class StepWatcher:
             self.give_way()
             return
         with self.profiler.own_work():
-            self._report(is_running=True)
+            self._note_running(True)
             window = _Attempt(source, key, first, last, self._probe.now())
             self._open, self._tried, self._is_awaited = window, source, False
             self.profiler.start()
@@ -194,7 +194,7 @@ class StepWatcher:
                 }
             else:
                 self.profiler.discard()
-            self._report(is_running=False)
+            self._note_running(False)
 
     def tick(self) -> None:
         """Stop the profiler if it would use up memory, or if another thread needs it."""
@@ -256,7 +256,12 @@ class StepWatcher:
         with suppress(Exception), self.profiler.own_work():
             self.profiler.stop()
         with suppress(OSError):
-            self._report(error=error, is_running=False)
+            self._note_running(False, error=error)
+
+    def _note_running(self, is_running: bool, **facts: object) -> None:
+        """Operators need the waits and states of their time, which a long recording would leave out."""
+        self._probe.hold_window(is_running)
+        self._report(is_running=is_running, **facts)
 
     def _report(self, **facts: object) -> None:
         self._facts |= facts | {"steps_seen": self._seen.get(self._best, 0)}
