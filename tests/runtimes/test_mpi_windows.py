@@ -1,5 +1,7 @@
 """MPI jobs that outlast their --max-size, and so are recorded in windows."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -21,7 +23,7 @@ EVERY_KIND = f"""
     for (int i = 0; i < {ROUNDS}; i++) {{
         roctxMarkA("round"), r[2] = MPI_REQUEST_NULL;
         MPI_Irecv(&y, 1, MPI_INT, other, 1, W, r), MPI_Isend(&x, 1, MPI_INT, other, 1, W, r + 1);
-        if (i % 20 == 0) usleep(1000); /* So that windows also begin with requests pending. */
+        if (i % 20 == 0) PAUSE; /* So that windows also begin with requests pending. */
         MPI_Waitall(3, r, s);
 
         MPI_Irecv(&y, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, W, r);
@@ -44,33 +46,76 @@ EVERY_KIND = f"""
 """Each exchange has one operation in a round. So its number is that of the marks before it."""
 
 
+def with_pauses(body):
+    """Gaps grow with the time since the launch. So do these pauses, or a stall would leave few windows."""
+    return f"\n#define PAUSE usleep((now_us() - {time.monotonic_ns() // 1000}) / 600)\n{body}"
+
+
 def size_of(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
-def test_operations_keep_their_numbers_across_gaps(mpi):
-    recorded = mpi.record(2, mpi.build(EVERY_KIND), flags=["--max-size", "20MB", "--no-sample"])
-    trace, gaps = recorded.trace, gaps_of(recorded.trace)
-    assert size_of(recorded.folder) <= 20e6
-    assert not codes(trace) & {"dropped_events", "dropped_markers", "partly_recorded"}
-    assert calls(trace)["MPI_Ibcast"] < ROUNDS  # Both ranks together made twice as many.
-
+def operations_by_rank(trace):
+    """Those with a tag and the broadcasts, with when and in which round each came."""
     marks = trace.instants.take(trace.marks)
     marks = marks.take(trace.labels_where(lambda label: label.name == "round")[marks.label])
     rows = trace.messages.read()
     rows = rows.take((rows.tag > 0) | (rows.pattern == Pattern.FROM_ROOT))
     spans = trace.spans.take(rows.event)
-    for track in np.unique(spans.track):
+    tracks = np.unique(spans.track)
+    assert len(tracks) == 2
+    for track in tracks:
         own, starts = rows.take(spans.track == track), spans.start[spans.track == track]
-        rounds = np.searchsorted(marks.time[marks.track == track], starts) - 1
+        yield own, starts, np.searchsorted(marks.time[marks.track == track], starts) - 1
+
+
+def test_operations_keep_their_numbers_across_gaps(mpi):
+    recorded = mpi.record(
+        2, mpi.build(with_pauses(EVERY_KIND)), flags=["--max-size", "20MB", "--no-sample"]
+    )
+    trace, gaps = recorded.trace, gaps_of(recorded.trace)
+    assert size_of(recorded.folder) <= 20e6
+    assert not codes(trace) & {"dropped_events", "dropped_markers", "partly_recorded"}
+    assert calls(trace)["MPI_Ibcast"] < ROUNDS  # Both ranks together made twice as many.
+
+    for own, starts, rounds in operations_by_rank(trace):
         expected = np.where(own.tag > 0, rounds, rounds % ROUNDS_OF_A_COPY)
         assert own.number.tolist() == expected.tolist()
         assert set(own.tag[gaps.era(starts) > 4].tolist()) == {0, 1, 2, 3, 4}
 
 
+CHANGING_TAGS = """
+    MPI_Request r[2];
+    MPI_Status s[2];
+    MPI_Comm copy;
+    MPI_Comm_dup(W, &copy);
+    #define SWAP(tag, from, wanted, comm) MPI_Irecv(&y, 1, MPI_INT, from, wanted, comm, r), \\
+        MPI_Isend(&x, 1, MPI_INT, !rank, tag, comm, r + 1), MPI_Waitall(2, r, s)
+    for (int i = 0; i < 8000; i++) {
+        roctxMarkA("round");
+        if (i % 20 == 0) PAUSE;
+        SWAP(10000 + i, !rank, 10000 + i, W);
+        SWAP(1000 + i % 300, !rank, 1000 + i % 300, W);
+        SWAP(2000 + i % 300, MPI_ANY_SOURCE, 2000 + i % 300, W);
+        SWAP(100 + i % 50, MPI_ANY_SOURCE, MPI_ANY_TAG, copy);
+    }
+"""
+
+
+def test_a_new_tag_in_each_step_leaves_gaps_and_numbers_as_they_would_be(mpi):
+    """Some tags are used once, and others come round again after 300 steps, or after 50."""
+    flags = ["--max-size", "40MB", "--no-sample"]
+    trace = mpi.record(2, mpi.build(with_pauses(CHANGING_TAGS)), flags=flags).trace
+    assert not codes(trace) & {"dropped_events", "dropped_markers", "partly_recorded"}
+    for own, _, rounds in operations_by_rank(trace):
+        cycle = np.select([own.tag >= 10000, own.tag >= 1000], [8000, 300], 50)
+        assert own.number.tolist() == (rounds // cycle).tolist()
+        assert set(cycle[rounds > 4000].tolist()) == {8000, 300, 50}
+
+
 def test_exact_has_no_windows(mpi):
     flags = ["--max-size", "20MB", "--no-sample", "--exact"]
-    trace = mpi.record(2, mpi.build(EVERY_KIND), flags=flags).trace
+    trace = mpi.record(2, mpi.build(with_pauses(EVERY_KIND)), flags=flags).trace
     assert (len(gaps_of(trace)), "dropped_events" in codes(trace)) == (0, True)
 
 

@@ -57,3 +57,18 @@ static inline bool make_room_in(struct table *table, struct table_shape shape)
     *table = larger;
     return true;
 }
+
+/* The entry with this key, which is added if `adds` and there is room. Otherwise NULL. */
+static inline void *entry_in(struct table *table, struct table_shape shape, const void *key,
+                             bool adds)
+{
+    adds = adds && make_room_in(table, shape);
+    void *slot = table->slots ? slot_in(table, shape, key) : NULL;
+    if (!slot || !is_free_slot(slot, shape))
+        return slot;
+    table->used += adds;
+    return adds ? memcpy(slot, key, shape.key_size) : NULL;
+}
+
+#define EACH_SLOT(type, each, table)                                                               \
+    for (type *each = (table).slots; each < (type *)(table).slots + (table).capacity; each++)
