@@ -344,10 +344,8 @@ bool lp_withdraw_import_call(uint64_t time, uint32_t function)
     if (!longest)
         return false;
     lp_set_busy(LP_OWN_STACK);
-    const struct lp_slot *next = lp_cursor.next;
-    bool is_last = lp_cursor.session == session && !failed && next > uncharged &&
-                   next[-1].word == ((uint64_t)function << 8 | LP_ENTER) &&
-                   time - next[-1].time < longest;
+    bool is_last = lp_is_last_entry(function) && lp_cursor.next > uncharged &&
+                   time - lp_cursor.next[-1].time < longest;
     if (is_last)
         take_back_slot();
     lp_set_busy(0);

@@ -52,6 +52,16 @@ static bool is_hooked(PyThreadState *thread)
     return hook == on_profile_event || hook == before_programs_hook;
 }
 
+/* From now on the profile hook hears of everything, at the price of slow bytecode. */
+static void give_up_evaluator(void)
+{
+    if (has_evaluator) {
+        remove_evaluator();
+        hook_all_threads();
+        note_slow_bytecode();
+    }
+}
+
 /* With an evaluator, 3.11 uses the C stack for calls that it would otherwise make without. They may
  * have an eighth of it. Its size is looked up only once a thread has used a little. */
 LP_COLD static void look_at_stack(uintptr_t here)
@@ -188,13 +198,4 @@ void remove_evaluator(void)
     if (is_only_evaluator())
         set_evaluator(PyInterpreterState_Get(), interpret);
     has_evaluator = false;
-}
-
-void give_up_evaluator(void)
-{
-    if (has_evaluator) {
-        remove_evaluator();
-        hook_all_threads();
-        note_slow_bytecode();
-    }
 }

@@ -6,8 +6,6 @@
 /* evaluator.c */
 void install_evaluator(void);
 void remove_evaluator(void);
-/* From now on the profile hook hears of everything, at the price of slow bytecode. */
-void give_up_evaluator(void);
 void note_slow_bytecode(void);
 extern bool has_evaluator;
 bool is_only_evaluator(void);

@@ -26,6 +26,7 @@ from longpole.units import duration, share
 _NOTICEABLE = 0.02
 _MOST = 0.95
 _FEW_WAKE_UPS, _OFTEN_NS = 2000, 100_000
+"""Where threads run decides the overhead if they wake each other more than so many times, and so often."""
 _LOST_AT_A_COLLISION_NS = 5000
 """Logging makes a hold longer, and its waiter may then go to sleep instead of getting the lock."""
 

@@ -20,11 +20,6 @@ _UNKNOWN = "longpole_unknown"
 """The key of the columns that hold stand-ins."""
 _KNOWN = "longpole_known"
 """The key of an agent's properties as they were before stand-ins were added."""
-TIMED = dict.fromkeys(
-    ("region", "kernel_dispatch", "memory_copy", "memory_allocate", "graph_launch"),
-    ("start", "end"),
-) | {"sample": ("timestamp", "timestamp")}
-"""The tables of events, with the columns of their first and last times."""
 _OF_AGENT = (
     "id",
     *(c.name for c in schema.ANY_VERSION["info_agent"] if c.name not in ("nid", "pid")),
@@ -140,7 +135,7 @@ def _extent(tables: _Tables) -> tuple[int, int]:
     """The times of the recording's first and last events."""
     extents = (
         f"SELECT min({quoted(first)}) AS a, max({quoted(last)}) AS b FROM {{{table}}}"
-        for table, (first, last) in TIMED.items()
+        for table, (first, last) in schema.TIMED.items()
     )
     first, last = tables.run(f"SELECT min(a), max(b) FROM ({' UNION '.join(extents)})").fetchone()
     return first or 0, last or 0

@@ -20,11 +20,11 @@ from longpole.formats.rocpd.writing.table_writer import TableWriter
 
 @contextmanager
 def create_database(
-    path: Path, is_private: Callable[[Path], bool], syncs: bool = True
+    path: Path, is_private: Callable[[Path], bool]
 ) -> Iterator[tuple[sqlite3.Connection, IO[bytes]]]:
     """A new file, open for SQLite and for pages. It gets its name only if the block succeeds."""
     with (
-        _new_database(path, is_private, syncs) as scratch,
+        _new_database(path, is_private, syncs=True) as scratch,
         scratch.open("r+b") as file,
         own_database(scratch.resolve().as_uri()) as connection,
     ):
@@ -94,8 +94,7 @@ def _empty_recording(scratch: Path, guid: str, version: schema.Version) -> bytes
             connection.execute("COMMIT")
         _EMPTY[key] = guid, scratch.read_bytes()
     first, data = _EMPTY[key]
-    data = data.replace(schema.suffix_of(first).encode(), schema.suffix_of(guid).encode())
-    return data.replace(first.encode(), guid.encode())
+    return schema.with_guid(data.decode("latin-1"), first, guid).encode("latin-1")
 
 
 def _create_views(connection: sqlite3.Connection, guid: str, version: schema.Version) -> None:

@@ -216,6 +216,11 @@ _DECLARED_BEFORE = {
     "memory_allocate": ("stream_id", "queue_id"),
     "hip_event": ("stream_id", "queue_id"),
 }
+TIMED = dict.fromkeys(
+    ("region", "kernel_dispatch", "memory_copy", "memory_allocate", "graph_launch"),
+    ("start", "end"),
+) | {"sample": ("timestamp", "timestamp")}
+"""The tables of events, with the columns of their first and last times."""
 
 
 def suffix_of(guid: str) -> str:

@@ -19,9 +19,6 @@ from longpole.formats.common.sqlite import Database, open_database
 from longpole.formats.rocpd import extensions, schema
 
 _METADATA = "rocpd_metadata"
-_TIMED = dict.fromkeys(["region", "kernel_dispatch", "memory_copy", "memory_allocate"], "end") | {
-    "sample": "timestamp"
-}
 
 
 def suffixes(tables: Sequence[str]) -> list[str]:
@@ -115,7 +112,8 @@ class TableReader:
         )
 
     def checksum(self) -> tuple[int, ...]:
-        return tuple(int(self.columns(table, len, [c])[c].sum()) for table, c in _TIMED.items())
+        ends = ((table, end) for table, (_, end) in schema.TIMED.items())
+        return tuple(int(self.columns(table, len, [end])[end].sum()) for table, end in ends)
 
     @cached_property
     def stored_tables(self) -> list[str]:

@@ -48,8 +48,8 @@ class TableWriter:
         ids = self._ids(table, columns.pop("id", None), count)
         if unknown := columns.keys() - known.keys():
             raise TypeError(f"{table} has no column {min(unknown)}")
-        if table in completion.TIMED:
-            first, last = (columns[name] for name in completion.TIMED[table])
+        if table in schema.TIMED:
+            first, last = (columns[name] for name in schema.TIMED[table])
             self._times += int(np.min(first)), int(np.max(last))  # type: ignore[arg-type]
         guid = schema.SchemaColumn("guid", "TEXT", default=self._guid)
         if count <= _FEW_ROWS:
