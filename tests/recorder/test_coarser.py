@@ -1,6 +1,7 @@
 """A run that would outgrow --max-size is recorded to its end, in less detail."""
 
 import re
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ import longpole
 from longpole.graph.gaps import gaps_of
 from support import unsampled
 from support.calm import calmly
-from support.commands import compiled, record_command
+from support.commands import compiled, record_command, script
+from support.premises import program
 from support.traces import MS, calls, codes, on_path, tiled_path
 from support.unsampled import record
 from support.watched import watched
@@ -195,3 +197,35 @@ def test_a_function_that_is_included_by_name_is_traced_after_many_other_calls(tm
     flags = ["--max-size", "10MB", "--include-function", "Report.write"]
     trace = record(tmp_path, source, flags=flags).trace
     assert (trace.processes[0].calls_until, calls(trace)["Report.write"]) == (None, 1)
+
+
+SUPERVISORS = {
+    "a timeout": "subprocess.run(command, timeout=1000)",
+    "a shell": """
+        line = f"{shlex.join(command)} & while kill -0 $!; do sleep 0.02; done"
+        os.execvp("bash", ["bash", "-c", line])
+        """,
+    "an event": """
+        done = threading.Event()
+        threading.Thread(target=lambda: (subprocess.run(command), done.set())).start()
+        while not done.wait(0.02):
+            pass
+        """,
+}
+
+
+@pytest.mark.parametrize("how", SUPERVISORS)
+def test_the_naps_of_a_supervisor_are_never_the_long_pole(tmp_path, how):
+    """Most of them fall in gaps, and so does the last."""
+    command = [str(compiled(tmp_path, SERVER, "-O1", "-pthread")), "6000", "late"]
+    source = program(
+        f"import os, shlex, subprocess, threading\ncommand = {command}\n", SUPERVISORS[how]
+    )
+    trace = record_command(
+        tmp_path, sys.executable, script(tmp_path, source), flags=["--max-size", "10MB"]
+    ).trace
+    assert len(gaps_of(trace)) > 1
+    path = tiled_path(trace)
+    times = on_path(path)
+    naps = times["clock_nanosleep"] + times["time.sleep"] + times["futex"]
+    assert path.verdict is None or times["late"] > naps

@@ -3,6 +3,7 @@
 import pytest
 
 from longpole.model.events import Kind, Label
+from longpole.ranks import is_launcher
 from longpole.runtimes import roles
 from longpole.runtimes.meanings import Role
 
@@ -68,3 +69,16 @@ EXAMPLES = {
 def test_every_role_is_given_to_some_labels_and_not_to_all(role):
     assert roles.has(EXAMPLES[role], role)
     assert not roles.has(Label(Kind.CALL, "other", "readStream"), role)
+
+
+@pytest.mark.parametrize(
+    ("command", "launches"),
+    [
+        ("python -m torch.distributed.run train.py", True),
+        ("/env/bin/python3.12 -W ignore -X dev -OO -um torch.distributed.run train.py", True),
+        ("python -Wignore /env/bin/torchrun train.py", True),
+        ("python -u train.py --launcher torchrun", False),
+    ],
+)
+def test_a_launcher_is_known_whatever_options_python_has(command, launches):
+    assert is_launcher(command) == launches

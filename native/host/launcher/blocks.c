@@ -108,7 +108,8 @@ static bool look_at(struct watcher *watcher, struct thread *thread)
 
 /* Looks stop while their credit is used up. A block that is waiting for one keeps its place, so
  * long blocks are still seen. Pipes change hands as a pipeline starts, so a block on one is looked
- * at again each time that it has lasted twice as long. */
+ * at again each time that it has lasted twice as long. A window may be over before the next tick,
+ * so the blocks that reach from it into a gap are looked at there. */
 void look_at_blocks(struct watcher *watcher)
 {
     struct thread **waiting = (struct thread **)watcher->queue.data;
@@ -116,7 +117,7 @@ void look_at_blocks(struct watcher *watcher)
     EACH (struct thread *, each, watcher->queue) {
         struct thread *thread = *each;
         if (thread->is_blocked && thread->next_look && thread->next_look <= time &&
-            watcher->credit > 0) {
+            !thread->is_left_out && watcher->credit > 0) {
             int64_t before = time_on(CLOCK_THREAD_CPUTIME_ID);
             thread->next_look = look_at(watcher, thread) ? 2 * time - thread->since + 2 * MS : 0;
             watcher->credit -= time_on(CLOCK_THREAD_CPUTIME_ID) - before;

@@ -105,8 +105,7 @@ static int64_t tick(struct watcher *watcher, int64_t time, bool is_last)
     if (is_last)
         end_gap(watcher);
     if (!watcher->preamble.stop_errno) {
-        if (!watcher->is_in_gap)
-            look_at_blocks(watcher);
+        look_at_blocks(watcher);
         read_due_totals(watcher);
         name_processes(watcher);
     }

@@ -20,7 +20,9 @@ static LP_THREAD_LOCAL struct {
     uint64_t gap; /* The end of the gap in which all that is held was held back. */
     uint64_t wait_times[MOST_HELD_WAITS];
     uint8_t waits[MOST_HELD_WAITS], wait_count;
-    bool skips_turn;
+    /* The kind of the latest wait, and of one that was kept and has only timed out since. */
+    uint8_t latest_wait, retried_wait;
+    bool is_retrying, skips_turn;
     uint32_t creator;
     uint64_t start, start_time; /* The object of the thread's start, while that is held. */
     char name[32];
@@ -243,6 +245,20 @@ static bool hold_wait(const struct lp_pending *record, uint64_t gap)
     return true;
 }
 
+/* A wait that is tried again after each timeout is one long wait, and only its last try has a
+ * cause. */
+static bool keeps_end_of_wait(const struct lp_pending *record)
+{
+    bool is_kept = !held.wait_count, timed_out = record->payload == LP_TIMED_OUT;
+    bool is_retry = held.is_retrying && held.latest_wait == held.retried_wait;
+    if (is_kept && timed_out)
+        held.is_retrying = true, held.retried_wait = held.latest_wait;
+    else if (is_retry && !timed_out)
+        held.is_retrying = false, is_kept = true;
+    held.wait_count -= !is_kept;
+    return is_kept;
+}
+
 static bool began_before_gap(const struct lp_session *session, const struct lp_pending *stack)
 {
     uint64_t length;
@@ -255,9 +271,10 @@ static bool keeps(const struct lp_session *session, const struct lp_pending *rec
 {
     switch (record->type) {
     case LP_WAIT:
+        held.latest_wait = (uint8_t)record->payload;
         return !hold_wait(record, gap);
     case LP_WOKEN:
-        return !held.wait_count || !held.wait_count--;
+        return keeps_end_of_wait(record);
     case LP_SIGNAL:
     case LP_WROTE:
         return !gap || keeps_signal(session, record->payload, gap);

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from longpole.columns.arrays import expand_ranges, max_by, min_by, pick, run_starts
-from longpole.columns.dtypes import F64, I64, Bool
+from longpole.columns.dtypes import F64, I64, Bool, Ints
 from longpole.graph.activity import Activity, PathState
 from longpole.graph.delays import Delay
 from longpole.graph.threads.stretches import Stretches
@@ -52,18 +52,31 @@ class WindowGaps:
         whole = Stretches.of(track=0, start=self.start, end=self.end)
         return whole.between(np.zeros(len(start), np.int32), start, end)
 
+    def time_outside(self, start: I64, end: I64) -> I64:
+        return end - start - (self.time_in(start, end) if len(self) else 0)
+
     def weight(self, start: I64, end: I64) -> F64:
         """For how many times its own length each stretch stands. In a gap that is 0."""
-        time, stands_for = self._clock
         end = np.maximum(end, start + 1)
-        before, after = (np.interp(t - self.first, time, stands_for) for t in (start, end))
-        return np.asarray((after - before) / (end - start))
+        return np.asarray((self._so_far(end) - self._so_far(start)) / (end - start))
 
     def stood_for(self, start: I64, end: I64) -> I64:
         """The time that each stretch stands for. Without gaps, that is its own."""
         if not len(self):
             return end - start
         return np.round((end - start) * self.weight(start, end)).astype(np.int64)
+
+    def estimate(self, stretches: Stretches, track: Ints, start: I64, end: I64) -> I64:
+        """As `Stretches.between`, of the time that they stand for."""
+        if not len(self):
+            return stretches.between(track, start, end)
+        times = stretches.start, stretches.end, start, end
+        own_start, own_end, start, end = (self._so_far(time).astype(np.int64) for time in times)
+        return Stretches(stretches.track, own_start, own_end).between(track, start, end)
+
+    def _so_far(self, time: I64) -> F64:
+        """The time that all before each moment stands for."""
+        return np.asarray(np.interp(time - self.first, *self._clock))
 
     @cached_property
     def _edges(self) -> I64:

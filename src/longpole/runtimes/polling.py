@@ -123,3 +123,9 @@ def _by_label(trace: Trace, calls: _Calls) -> U8:
 
 def _is_in(label: Label, file: str) -> bool:
     return label.file.endswith(f"/{file}") if file else label.category == events.PYTHON_C
+
+
+def command_numbers(trace: Trace) -> I64:
+    """By process: a number that those with the same command line share."""
+    numbers: dict[str | None, int] = {}
+    return np.array([numbers.setdefault(each.command, len(numbers)) for each in trace.processes])

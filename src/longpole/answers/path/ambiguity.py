@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from longpole.answers.health.coarse import REMEDY
 from longpole.answers.path.folded.origins import OriginTotals
 from longpole.answers.path.functions import commonest
 from longpole.answers.path.pole import Pole, pole
@@ -126,6 +127,8 @@ def _in_words(trace: Trace, found: Dependencies, doubts: Doubts) -> str:
     has_wakers = Coverage.WAKERS in trace.processes[trace.tracks[track].process].coverage
     remedy = _RECORD_WAKERS if how is Waiting.BLOCKED and not has_wakers else _TRY_IT
     remedy = _RECORD_WAITS if how is Waiting.UNSEEN else remedy
+    if gaps_of(trace).hold(doubts.end - 1).any():
+        remedy = f"Its end fell between the windows of this recording. {REMEDY}"
     return (
         f"{trace.track_name(track)} {_WHAT[how].format(waited)}. The long pole depends on that. "
         f"It may have waited for {names}{more}. {remedy}"

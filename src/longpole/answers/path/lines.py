@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from longpole.answers.path.functions import sampling_variance
+from longpole.answers.path.functions import sampling_variance, stretching
 from longpole.answers.path.places import (
     BLOCKED,
     BUILT_IN,
@@ -24,6 +24,7 @@ from longpole.columns.arrays import pick, sum_by
 from longpole.columns.dtypes import I64, Bool
 from longpole.graph.activity import PathState
 from longpole.graph.delays import Delay, first_function, path_labels
+from longpole.graph.gaps import gaps_of
 from longpole.graph.route import Route
 from longpole.ingest import call_tree
 from longpole.ingest.call_stacks import call_stacks
@@ -92,12 +93,13 @@ class LinesInCalls(Sums):
         )
         if not places.lines:
             return cls()
+        sampled = _time_of_samples(trace, route, rows, part)
         blocked = np.flatnonzero((route.state == PathState.BLOCKED) & (route.stack >= 0))
         node, part = (
             np.append(stacks.of_samples[rows], route.stack[blocked]),
             np.append(part, blocked),
         )
-        time = np.append(trace.stack_samples.read().period[rows], route.duration[blocked])
+        time = np.append(sampled, route.duration[blocked])
         runner = places.runner[node]
         runner[len(rows) :] = places.runners.index(BLOCKED)
         # Polled states are inexact, and may put a sample where its thread seems to wait for a core.
@@ -126,6 +128,16 @@ class LinesInCalls(Sums):
             if label == name:
                 found.setdefault(line, Counter())[runner] += time
         return dict(sorted(found.items(), key=lambda item: (-item[1].total(), item[0])))
+
+
+def _time_of_samples(trace: Trace, route: Route, rows: I64, part: I64) -> I64:
+    """Short windows catch few samples. Those of a name then share out the time for which it ran."""
+    time = trace.stack_samples.read().period[rows] * stretching(trace, route)[part]
+    if not len(gaps_of(trace)):
+        return np.asarray(time)
+    label, count = route.label[part], len(path_labels(trace))
+    ran = sum_by(route.label, route.duration * (route.state == PathState.RUNNING), count)
+    return np.asarray(time * (ran / sum_by(label, time, count).clip(min=1))[label], np.int64)
 
 
 def _function_without_line(trace: Trace) -> I64:

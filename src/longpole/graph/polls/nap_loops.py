@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longpole.columns.arrays import last_before, pick, rows_up_to, run_starts, sum_by
+from longpole.columns.arrays import group_rows, last_before, pick, rows_up_to, run_starts, sum_by
 from longpole.columns.dtypes import I32, I64, NEVER, Bool, Ints
+from longpole.graph.gaps import gaps_of
 from longpole.graph.rules import locks
 from longpole.graph.rules.thread_events import ThreadEvents
-from longpole.graph.threads.blocks import Scheduling
+from longpole.graph.threads.blocks import Blocks, Scheduling
 from longpole.graph.threads.stretches import Stretches
 from longpole.model.events import Spans
 from longpole.model.synchronisation import State
+from longpole.model.system import Coverage
 from longpole.model.trace import Trace
 from longpole.runtimes import polling, roles
 from longpole.runtimes.meanings import Role
@@ -27,12 +29,13 @@ _STARTING_NS = 5_000_000
 """What a thread does within this time before its child begins is part of starting that."""
 _FAR_LONGER, _SHORTEST_PAUSE_NS = 10, 50_000_000
 """No back-off grows by this factor at once, and a late timer seldom adds so much time."""
+_OFTEN = 1 / 3
 _LONG_AGO = -NEVER
 
 
 @dataclass(frozen=True, eq=False)
 class NapLoops(Stretches):
-    """Only a traced sleep makes a loop by itself."""
+    """Only a traced sleep, or one that ends in a gap, makes a loop by itself."""
 
     naps: I64
     last_nap: I64
@@ -45,6 +48,8 @@ class NapLoops(Stretches):
     """The last nap, if that is a traced call, or -1."""
     is_by_children: Bool
     """Each nap is a wait for a process that only sleeps, as a shell's `sleep` does."""
+    is_lost: Bool
+    """It may have gone on in a gap. Its end is then the latest that is possible."""
 
     @property
     def longest_look(self) -> I64:
@@ -55,27 +60,29 @@ def nap_loops(threads: Scheduling, sync: ThreadEvents) -> NapLoops:
     rows = polling.sleep_spans(threads.trace)
     if not len(rows) and not len(threads.naps):
         return NapLoops.concat([])
-    own = threads.naps.take(~threads.naps.is_in_runtime)
-    traced = Stretches.among(threads.trace.spans, rows)
-    own = own.take(2 * traced.between(own.track, own.start, own.end) < own.length)
-    by_children, (gave, took) = _sleeping_children(threads, sync), _effects(threads, sync)
-
-    def last_effect(track: Ints, by: I64) -> I64:
-        return np.maximum(gave.last(track, by), took.last(track, by))
-
+    traced, (gave, took) = Stretches.among(threads.trace.spans, rows), _effects(threads, sync)
     asked = traced.track, traced.start
+    of_calls = _traced_loops(threads, rows, gave.last(*asked), took.last(*asked))
+    # A loop that outlasts the tracing of calls is all of it taken as the kernel saw it.
+    is_outlasting = _outlasts_calls(threads, of_calls)
+    traced = traced.take(of_calls.take(is_outlasting).holding(*asked) < 0)
+    own = threads.naps.take(~threads.naps.is_in_runtime)
+    own = own.take(2 * traced.between(own.track, own.start, own.end) < own.length)
+    done = _Moments(np.append(gave.track, took.track), np.append(gave.time, took.time))
     return NapLoops.concat(
         [
-            _traced_loops(threads, rows, gave.last(*asked), took.last(*asked)),
-            _seen_loops(threads, own, last_effect(own.track, own.start), False),
-            _seen_loops(
-                threads,
-                by_children,
-                last_effect(by_children.track, by_children.start - _STARTING_NS),
-                True,
-            ),
+            of_calls.take(~is_outlasting),
+            _own_loops(threads, own, done),
+            _loops_of_children(threads, _sleeping_children(threads, sync), done),
         ]
     )
+
+
+def _outlasts_calls(threads: Scheduling, loops: NapLoops) -> Bool:
+    trace = threads.trace
+    until = np.array([process.calls_until or NEVER for process in trace.processes], np.int64)
+    is_last = loops.end + loops.longest_look >= until[trace.track_process[loops.track]]
+    return np.asarray(is_last & threads.tracks_with(Coverage.THREAD_STATES)[loops.track])
 
 
 def talking_loops(threads: Scheduling) -> NapLoops:
@@ -106,23 +113,76 @@ class _Moments(NamedTuple):
     def last(self, track: Ints, by: I64) -> I64:
         return pick(self.time, last_before(self.track, self.time, track, by), _LONG_AGO)
 
+    def first(self, track: Ints, since: I64, otherwise: I64) -> I64:
+        found = pick(self.time, last_before(self.track, -self.time, track, -since), NEVER)
+        return np.asarray(np.minimum(found, otherwise))
 
-def _seen_loops(
-    threads: Scheduling, naps: Stretches, last_effect: I64, by_children: bool
-) -> NapLoops:
-    """Of naps that the kernel saw. `last_effect` is by nap: its thread's last one before it."""
+
+def _own_loops(threads: Scheduling, naps: Blocks, done: _Moments) -> NapLoops:
+    """Of naps that the kernel saw. `done` has the threads' effects."""
+    goes_on, has_hole = _are_in_a_row(threads, naps, done.last(naps.track, naps.start))
+    latest = _latest_ends(threads, naps, done)
+    may_go_on = _may_go_on_unseen(threads.trace, naps, latest > naps.end, goes_on & ~has_hole)
+    goes_on &= ~has_hole | np.roll(may_go_on, 1)
+    goes_on &= ~_is_pause_after_loop(threads, naps, goes_on)
+    loops, is_last = _seen_loops(threads, naps, goes_on, False), np.roll(~goes_on, -1)
+    # With no room for another nap, the last one was seen.
+    is_lost = (may_go_on & (2 * (latest - naps.end) > naps.length))[is_last]
+    end = np.where(is_lost, latest[is_last], loops.end)
+    return replace(loops, end=end, last_look=end, is_lost=is_lost).take((loops.naps > 1) | is_lost)
+
+
+def _loops_of_children(threads: Scheduling, naps: Stretches, done: _Moments) -> NapLoops:
+    goes_on = _are_in_a_row(threads, naps, done.last(naps.track, naps.start - _STARTING_NS))[0]
+    loops = _seen_loops(
+        threads, naps, goes_on & ~_is_pause_after_loop(threads, naps, goes_on), True
+    )
+    return loops.take(loops.naps > 1)
+
+
+def _are_in_a_row(threads: Scheduling, naps: Stretches, last_effect: I64) -> tuple[Bool, Bool]:
+    """By nap: whether nothing much was seen since the one before, and whether a gap hides some of that."""
     between, nap = _before(naps)
     goes_on = ~run_starts(naps.track) & (last_effect < between[1])
     goes_on &= threads.running.between(*between) <= np.maximum(_MOST_AWAKE * nap, _ONE_LOOK_NS)
     goes_on &= threads.blocks.between(*between) <= 2 * nap
-    goes_on &= threads.lives.between(*between) == naps.start - between[1]
-    goes_on &= ~_is_pause_after_loop(threads, naps, goes_on)
-    loops = _joined(naps, goes_on, between[1], np.full(len(naps), -1), by_children)
-    loops = loops.take(loops.naps > 1)
+    seen = threads.lives.between(*between)
+    goes_on &= seen >= gaps_of(threads.trace).time_outside(*between[1:])
+    return goes_on, seen < naps.start - between[1]
+
+
+def _seen_loops(threads: Scheduling, naps: Stretches, goes_on: Bool, by_children: bool) -> NapLoops:
+    loops = _joined(naps, goes_on, _before(naps)[0][1], np.full(len(naps), -1), by_children)
     # On a busy machine the last look comes only once the thread has a core, and sees all until then.
     queued = threads.runnable
     looked = np.maximum(loops.end, pick(queued.end, queued.holding(loops.track, loops.end), 0))
     return replace(loops, end=looked, last_look=looked)
+
+
+def _latest_ends(threads: Scheduling, naps: Stretches, done: _Moments) -> I64:
+    """By nap: its end, or if a gap hides what came next, the thread's next sign of life."""
+    gaps, lives = gaps_of(threads.trace), threads.lives
+    if not len(gaps):
+        return naps.end
+    life = lives.last_by(naps.track, naps.end - 1)
+    lost_from, is_seen_again = lives.end[life], np.append(lives.track, -1)[life + 1] == naps.track
+    latest = done.first(naps.track, naps.end, np.append(lives.start, 0)[life + 1])
+    rest = naps.track, naps.end, lost_from
+    is_hidden = is_seen_again & gaps.hold(lost_from) & (latest > lost_from)
+    is_hidden &= threads.running.between(*rest) <= _longest_look(naps.length)
+    return np.where(is_hidden & (threads.blocks.between(*rest) == 0), latest, naps.end)
+
+
+def _may_go_on_unseen(trace: Trace, naps: Blocks, is_hidden: Bool, goes_on: Bool) -> Bool:
+    """By nap: whether what followed it is hidden, and the naps of that code are often in loops.
+
+    They are taken to be, if what follows them was never seen.
+    """
+    if not is_hidden.any():
+        return is_hidden
+    place = group_rows(trace.track_process[naps.track], naps.stack)[1]
+    seen, in_loops = (np.bincount(place, own)[place] for own in (~is_hidden, np.roll(goes_on, -1)))
+    return np.asarray(is_hidden & (in_loops >= _OFTEN * seen))
 
 
 def _traced_loops(threads: Scheduling, rows: I64, gave: I64, took: I64) -> NapLoops:
@@ -209,6 +269,7 @@ def _joined(naps: Stretches, goes_on: Bool, since: I64, span: I64, by_children: 
         last_look=naps.end[last],
         span=span[last],
         is_by_children=by_children,
+        is_lost=False,
     )
 
 
@@ -253,7 +314,12 @@ def _sleeping_children(threads: Scheduling, sync: ThreadEvents) -> Stretches:
     probed = pick(sync.waits.end, last_before(sync.waits.track, sync.waits.start, parent, end))
     blocked = pick(threads.blocks.end, threads.blocks.holding(parent, end))
     resumed = np.where(probed >= end, probed, blocked)
-    rows = np.flatnonzero(is_process & (slept >= ran) & (naps == 1) & (resumed >= 0))
+    only_sleeps = is_process & (slept >= ran) & (naps == 1)
+    if len(gaps := gaps_of(trace)):  # A child in a gap is taken to do what that command did before.
+        command = polling.command_numbers(trace)[trace.track_process[child]]
+        only_sleeps |= is_process & (naps == 0) & np.isin(command, command[only_sleeps])
+        resumed = np.where((resumed < 0) & gaps.hold(end), end, resumed)
+    rows = np.flatnonzero(only_sleeps & (resumed >= 0))
     rows = rows[np.lexsort((births.start[rows], parent[rows]))]
     parent, start, resumed = parent[rows], births.start[rows], resumed[rows] + 1
     start = np.where(run_starts(parent), start, np.maximum(start, np.roll(resumed, 1)))

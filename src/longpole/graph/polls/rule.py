@@ -18,7 +18,8 @@ from longpole.graph import doubts, ties
 from longpole.graph.builder import GraphBuilder
 from longpole.graph.doubts import Doubts, Waiting
 from longpole.graph.edges import EdgeKind
-from longpole.graph.polls import deliveries, traced_loops
+from longpole.graph.gaps import gaps_of
+from longpole.graph.polls import deliveries, in_gaps, traced_loops
 from longpole.graph.polls.nap_loops import NapLoops, nap_loops, talking_loops
 from longpole.graph.rules.thread_events import ThreadEvents, hosts_of_tracks
 from longpole.graph.threads.blocks import Scheduling
@@ -43,8 +44,14 @@ _LEAST_WORK = 0.25
 def add(graph: GraphBuilder, threads: Scheduling, sync: ThreadEvents) -> Doubts:
     loops = nap_loops(threads, sync)
     loops = loops.take(loops.is_by_children | ~graph.is_waiting(loops.track, loops.last_nap + 1))
-    found = _add_loops(graph, threads, sync, loops) if len(loops) else Doubts.concat([])
-    found = Doubts.concat([found, _doubt_requests(graph, threads, loops)])
+    seen, lost = loops.take(~loops.is_lost), loops.take(loops.is_lost)
+    found = Doubts.concat(
+        [
+            _add_loops(graph, threads, sync, seen) if len(seen) else Doubts.concat([]),
+            _add_lost(graph, threads, sync, lost) if len(lost) else Doubts.concat([]),
+            _doubt_requests(graph, threads, loops),
+        ]
+    )
     return found.take(~polling.only_passes_output_on(graph.trace)[found.candidate])
 
 
@@ -62,6 +69,17 @@ def _add_loops(
     suspects = Candidates.concat([may_have, suspects])
     is_settled = np.isin(suspects.window, np.append(delivered.window, inferred.window))
     return doubts.note(graph, Waiting.POLLING, loops, suspects.take(~is_settled))
+
+
+def _add_lost(
+    graph: GraphBuilder, threads: Scheduling, sync: ThreadEvents, loops: NapLoops
+) -> Doubts:
+    """Of these, only so many naps were seen as there are windows, and so any may be a long loop."""
+    sure, suspects = in_gaps.causes(threads, sync, loops, _LEAST_WORK)
+    sure = sure.take(loops.naps[sure.window] >= _FEWEST_NAPS)
+    _link(graph, loops, sure, Evidence.INFERRED)
+    suspects = suspects.take(~np.isin(suspects.window, sure.window))
+    return doubts.note(graph, Waiting.POLLING, loops, suspects)
 
 
 def _doubt_requests(graph: GraphBuilder, threads: Scheduling, known: NapLoops) -> Doubts:
@@ -149,8 +167,10 @@ def _worked_during(threads: Scheduling, loops: NapLoops, found: Candidates) -> B
     """Long sleeps count as work too, as they stand for something that took that long."""
     asked = found.track, loops.start, np.maximum(found.time, loops.start)
     naps = threads.naps.count_between(*asked).clip(min=1)
-    slept = threads.naps.between(*asked) * (4 * naps <= loops.naps)
-    return np.asarray(threads.busy.between(*asked) + slept >= _LEAST_WORK * loops.length)
+    gaps = gaps_of(threads.trace)
+    slept = gaps.estimate(threads.naps, *asked) * (4 * naps <= loops.naps)
+    length = gaps.stood_for(loops.start, loops.end)
+    return np.asarray(gaps.estimate(threads.busy, *asked) + slept >= _LEAST_WORK * length)
 
 
 def _has_stopped(threads: Scheduling, loops: NapLoops, found: Candidates) -> Bool:
@@ -160,7 +180,9 @@ def _has_stopped(threads: Scheduling, loops: NapLoops, found: Candidates) -> Boo
     # To go from one traced sleep to the next is no stop. Its calls say what it has finished.
     is_blocked &= (loops.span < 0) | (threads.sleeps.holding(track, last) < 0)
     asked = track, loops.start, np.maximum(found.time, loops.start)
-    naps_while_blocked = threads.blocks.between(*asked) / loops.length * loops.naps
+    gaps = gaps_of(threads.trace)
+    length = gaps.stood_for(loops.start, loops.end).clip(min=1)
+    naps_while_blocked = gaps.estimate(threads.blocks, *asked) / length * loops.naps
     chances = np.minimum(busy.count_between(*asked), naps_while_blocked)
     return np.asarray(
         (threads.last[track] <= loops.end) | is_blocked & (_FEWEST_NAPS * chances <= loops.naps)

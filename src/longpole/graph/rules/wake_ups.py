@@ -186,7 +186,7 @@ def _start_of_retries(trace: Trace, waits: WaitSpans, signals: SignalIndex) -> I
     is_poll = roles.labels_with(trace, Role.POLL_WAIT)[waits.label]
     may_be_retried = waits.timed_out & (~is_poll | (np.roll(waits.span, -1) == waits.span + 1))
     may_be_retried &= ~(is_poll & np.isin(waits.track, trace.turns.track))
-    is_prompt = start - np.roll(end, 1) <= np.roll(end - start, 1) // 10
+    is_prompt = gaps_of(trace).time_outside(np.roll(end, 1), start) <= np.roll(end - start, 1) // 10
     is_alike = ~run_starts(waits.track, waits.label, signals.last_sent(waits.track, start))
     is_retry = is_alike & np.roll(may_be_retried, 1) & is_prompt
     return np.asarray(start[~is_retry][np.cumsum(~is_retry) - 1])
@@ -207,7 +207,8 @@ def _start_of_housekeeping(threads: Scheduling, waits: WaitSpans) -> I64:
     before = loops.find_last(sort[naps], end, sort, waits.start)
     before[pick(start, before) >= waits.start] = -1  # A nap of no length would follow itself.
     woke = np.where(before >= 0, pick(end, before), waits.start)
-    chores = waits.start - woke - threads.runnable.between(waits.track, woke, waits.start)
+    chores = gaps_of(threads.trace).time_outside(woke, waits.start)
+    chores -= threads.runnable.between(waits.track, woke, waits.start)
     is_prompt = (before >= 0) & (chores <= _LONGEST_CHORES * pick(end - start, before))
     first = start[~is_prompt[naps]][np.cumsum(~is_prompt[naps]) - 1]
     return np.where(is_prompt, pick(first, before), waits.start)

@@ -1,0 +1,85 @@
+"""A loop of naps that ends in a gap of a long recording, where its last nap was left out.
+
+All that is known is that it ended between its last nap that was seen and the thread's next sign of
+life. So the evidence is of the usual sort, with that whole time in place of the last nap.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from longpole.columns.arrays import expand_ranges, join, pick, rows_up_to
+from longpole.columns.dtypes import Bool
+from longpole.graph.gaps import gaps_of
+from longpole.graph.polls.nap_loops import NapLoops, looks_of
+from longpole.graph.rules.lifetimes import parent_processes
+from longpole.graph.rules.thread_events import ThreadEvents, hosts_of_tracks
+from longpole.graph.threads.blocks import Scheduling
+from longpole.graph.threads.candidates import Candidates
+
+
+def causes(
+    threads: Scheduling, sync: ThreadEvents, loops: NapLoops, least: float
+) -> tuple[Candidates, Candidates]:
+    """The threads that ended the loops if any did, and all that worked for at `least` this share.
+
+    A thread that stops in the same gap may also have been told to,
+    by a flag that the sleeper set afterwards. So that counts only if the loop is known to ask.
+    """
+    at_work = _at_work(threads, loops, least)
+    own = loops.take(at_work.window)
+    stopped = at_work.take(_asks(threads, own) & _has_stopped(threads, own, at_work, least))
+    exits = _exits_of_children(threads, sync, loops, least)
+    stopped = stopped.take(~np.isin(stopped.window, exits.window))
+    return Candidates.concat([exits, stopped]), at_work
+
+
+def _at_work(threads: Scheduling, loops: NapLoops, least: float) -> Candidates:
+    """Each is listed with the last moment of the loop at which it was seen at work."""
+    gaps, busy, host = gaps_of(threads.trace), threads.busy, hosts_of_tracks(threads.trace)
+    # Few threads work for a share of any loop's length, and only those are paired with the loops.
+    length = gaps.stood_for(loops.start, loops.end)
+    in_all = np.bincount(busy.track, gaps.stood_for(busy.start, busy.end), len(host))
+    workers = np.flatnonzero(in_all >= least * length.min())
+    loop, worker = join(host[loops.track], host[workers])
+    own, track = loops.take(loop), workers[worker]
+    worked = gaps.estimate(busy, track, own.start, own.end)
+    time = np.minimum(pick(busy.end, busy.last_by(track, own.end)), own.end)
+    is_at_work = (track != own.track) & (worked > 0) & (worked >= least * length[loop])
+    return Candidates.of(window=loop, track=track, time=time).take(is_at_work)
+
+
+def _asks(threads: Scheduling, loops: NapLoops) -> Bool:
+    """Whether each loop asked for something again and again, while calls were still traced."""
+    looks = looks_of(threads.trace)
+    first, stop = (
+        rows_up_to(looks.track, looks.start, loops.track, time) for time in (loops.start, loops.end)
+    )
+    return np.asarray(stop - first > 1)
+
+
+def _has_stopped(threads: Scheduling, loops: NapLoops, found: Candidates, least: float) -> Bool:
+    """Whether each thread worked until that gap, and no more in the window after it."""
+    gaps = gaps_of(threads.trace)
+    after = np.searchsorted(gaps.start, loops.end)
+    opens, closes = gaps.end[after - 1], np.append(gaps.start, gaps.last)[after]
+    worked_on = threads.busy.between(found.track, opens, closes) > least * (closes - opens)
+    return np.asarray(~worked_on & (found.time > loops.last_round))
+
+
+def _exits_of_children(
+    threads: Scheduling, sync: ThreadEvents, loops: NapLoops, least: float
+) -> Candidates:
+    """Those that lived for much of a loop, and ended before its thread could have told them to."""
+    trace, exits = threads.trace, sync.signals.take(sync.signals.is_exit)
+    parent = parent_processes(trace)[trace.track_process[exits.track]]
+    order = np.lexsort((exits.time, parent))
+    by_time = parent[order], exits.time[order], trace.track_process[loops.track]
+    loop, row = expand_ranges(
+        rows_up_to(*by_time, loops.last_round), rows_up_to(*by_time, loops.end)
+    )
+    own, exits = loops.take(loop), exits.take(order[row])
+    born = np.array([process.start or 0 for process in trace.processes], np.int64)
+    lived = exits.time - np.maximum(born[trace.track_process[exits.track]], own.start)
+    found = Candidates.of(window=loop, track=exits.track, time=exits.time)
+    return found.take(lived >= least * own.length)
