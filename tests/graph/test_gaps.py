@@ -109,6 +109,19 @@ def test_no_edge_is_made_where_the_waker_may_have_been_left_out(signals, is_link
     assert (times["produce"] > 0, times["unexplained wait"] > 0) == (is_linked, not is_linked)
 
 
+@pytest.mark.parametrize("is_written_later", [False, True])
+def test_an_exit_in_a_gap_closed_no_pipe_that_is_written_to_later(is_written_later):
+    made, pipe = Made(), (Space.PIPE, 5)
+    main = with_gaps(made, [(1000, 2000)])
+    made.wait(main, pipe, 0, 1900)
+    made.work(main, "after", 2000, 3000)
+    made.work(other := made.process(2, ppid=1), "elsewhere", 0, 1000)
+    made.exit(other, 1800)
+    if is_written_later:
+        made.signal(made.thread(main, 3), pipe, 2500, size=1)
+    assert (on_path(tiled_path(made.build()))["elsewhere"] > 0) != is_written_later
+
+
 def test_brief_threads_share_their_samples_once_calls_are_given_up():
     """Each request has a thread that runs for 200, and one in five of those is sampled."""
     made = Made()

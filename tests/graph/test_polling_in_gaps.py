@@ -149,3 +149,39 @@ def test_a_loop_is_one_wait_though_calls_stopped_being_traced_in_it():
     made.exit(made.main, 50 * MS)
     made.runs(made.thread(made.main, 2), 0, 39 * MS, "solve")
     assert predicted_ms(made.build(), solve=13) == 3 + 1 + 10
+
+
+def test_a_worker_may_have_stopped_in_the_part_of_a_last_nap_that_is_in_a_gap(made):
+    made.naps(made.main, 0, 24 * MS, 4 * MS)
+    for time in LATER:
+        made.nap(time)
+    made.nap(389 * MS, 12 * MS + 100)
+    made.runs(made.main, 401 * MS + 100, 411 * MS, "main>report")
+    made.exit(made.main, 411 * MS)
+    made.solves(made.child())
+    assert "slept in a loop" in doubt(made.build())
+
+
+@pytest.mark.parametrize("ends", ["by itself", "with the process"])
+def test_a_helper_that_naps_until_a_gap_holds_no_change_up(made, ends):
+    main, made.main = made.main, made.thread(made.main, 2)
+    made.naps(made.main, 0, 24 * MS, 4 * MS)
+    for time in LATER:
+        made.nap(time)
+    if ends == "by itself":
+        made.runs(made.main, 390 * MS, 390 * MS + 10)
+        made.signal(made.main, (Space.THREAD_END, 2), 390 * MS + 10)
+    made.solves(main)
+    made.exit(main, 391 * MS)
+    assert predicted_ms(made.build(), solve=2) == pytest.approx(391 / 2, abs=1)
+
+
+def test_a_gain_that_naps_in_doubt_stand_in_the_way_of_is_in_doubt_too(made):
+    """The main thread's last wait is seen, but not that its naps were for the same thread."""
+    made.polls()
+    made.solves(worker := made.thread(made.main, 2))
+    made.wait(made.main, FLAG, 390 * MS, 391 * MS)
+    made.signal(worker, FLAG, 391 * MS)
+    verdict = longpole.critical_path(made.build()).verdict
+    assert "largest on the path is solve" in verdict
+    assert "The trace does not say which" in verdict

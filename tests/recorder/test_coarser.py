@@ -215,8 +215,8 @@ SUPERVISORS = {
 
 
 @pytest.mark.parametrize("how", SUPERVISORS)
-def test_the_naps_of_a_supervisor_are_never_the_long_pole(tmp_path, how):
-    """Most of them fall in gaps, and so does the last."""
+def test_the_path_is_in_the_work_and_not_in_the_naps_of_its_supervisor(tmp_path, how):
+    """Most of those fall in gaps, and so does the last. A busy machine may leave too few to tell."""
     command = [str(compiled(tmp_path, SERVER, "-O1", "-pthread")), "6000", "late"]
     source = program(
         f"import os, shlex, subprocess, threading\ncommand = {command}\n", SUPERVISORS[how]
@@ -224,8 +224,47 @@ def test_the_naps_of_a_supervisor_are_never_the_long_pole(tmp_path, how):
     trace = record_command(
         tmp_path, sys.executable, script(tmp_path, source), flags=["--max-size", "10MB"]
     ).trace
-    assert len(gaps_of(trace)) > 1
-    path = tiled_path(trace)
-    times = on_path(path)
-    naps = times["clock_nanosleep"] + times["time.sleep"] + times["futex"]
-    assert path.verdict is None or times["late"] > naps
+    gaps, path = gaps_of(trace), tiled_path(trace)
+    (server,) = (process for process in trace.processes if process.program == "program")
+    at_gaps = [s for s in path.segments() if gaps.start[0] <= s.start_ns < server.end]
+    in_server = [s.end_ns - s.start_ns for s in at_gaps if f" {server.pid}:" in s.track]
+    assert path.verdict is None or sum(in_server) > 0.9 * (server.end - gaps.start[0])
+
+
+def test_a_sleep_has_one_name_while_traced_and_afterwards(tmp_path):
+    source = """
+        import time
+        functions = [eval("lambda: None") for _ in range(1000)]
+        def rest():
+            time.sleep(0.2)
+        rest()
+        for _ in range(50):
+            for function in functions:
+                function()
+        rest()
+    """
+    flags = ["--max-size", "20MB"]
+    trace = record_command(tmp_path, sys.executable, script(tmp_path, source), flags=flags).trace
+    assert calls(trace)["time.sleep"] == 1
+    assert on_path(tiled_path(trace))["time.sleep"] > 300 * MS
+
+
+def test_awaits_that_outlast_the_windows_give_no_verdict(tmp_path):
+    """Each window sees both end equally often, though one takes five times as long."""
+    source = """
+        import asyncio
+        async def brief(): await asyncio.sleep(0.02)
+        async def long(): await asyncio.sleep(0.1)
+        async def client(delay):
+            await asyncio.sleep(delay)
+            for _ in range(20):
+                await brief()
+                await long()
+        async def main():
+            await asyncio.gather(*(client(n / 2000) for n in range(240)))
+        asyncio.run(main())
+    """
+    path = tiled_path(record(tmp_path, source, flags=["--max-size", "8MB"]).trace)
+    assert "coarser" in codes(path)
+    assert path.long_pole is None or path.long_pole.name != "brief"
+    assert "few_windows" in codes(path) or on_path(path)["long"] > 2 * on_path(path)["brief"]

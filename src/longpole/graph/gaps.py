@@ -49,11 +49,13 @@ class WindowGaps:
 
     def time_in(self, start: I64, end: I64) -> I64:
         """How much of each stretch is in gaps."""
+        if not len(self):
+            return np.zeros(len(start), np.int64)
         whole = Stretches.of(track=0, start=self.start, end=self.end)
         return whole.between(np.zeros(len(start), np.int32), start, end)
 
     def time_outside(self, start: I64, end: I64) -> I64:
-        return end - start - (self.time_in(start, end) if len(self) else 0)
+        return end - start - self.time_in(start, end)
 
     def weight(self, start: I64, end: I64) -> F64:
         """For how many times its own length each stretch stands. In a gap that is 0."""

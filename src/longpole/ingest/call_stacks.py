@@ -8,6 +8,7 @@ A raw stack has frames that nobody could act on. They are folded away here:
 - A blocked thread's stack ends in its system call.
 - A worker of a parallel region stands on the callers of the thread that opened the region.
 - Native code that a Python function calls runs in that function's name, as when that is traced.
+  So does a system call that a built-in function such as `time.sleep` blocks in.
 """
 
 from __future__ import annotations
@@ -260,7 +261,9 @@ class _Tree:
         prefixes, function_ids, lines, library_ids = np.array(rows, np.int32).reshape(-1, 4).T
         script, is_called = self._scripts()
         plumbing.update(function_ids[np.array(is_called, bool)].tolist())
-        is_own = (script < 0) | np.array([node.place.is_block for node in self._nodes], bool)
+        is_block = np.array([node.place.is_block for node in self._nodes], bool)
+        is_built_in = np.array([not node.place.file for node in self._nodes], bool)
+        is_own = (script < 0) | is_block & ~pick(is_built_in, script, False)
         return CallStacks(
             functions=list(functions),
             is_plumbing=np.isin(np.arange(len(functions)), list(plumbing)),

@@ -1,6 +1,6 @@
-"""A loop of naps that ends in a gap of a long recording, where its last nap was left out.
+"""A loop of naps that ends in a gap of a long recording, which hides its last nap or what came in it.
 
-All that is known is that it ended between its last nap that was seen and the thread's next sign of
+Often all that is known is that it ended between its last nap that was seen and the thread's next sign of
 life. So the evidence is of the usual sort, with that whole time in place of the last nap.
 """
 
@@ -8,14 +8,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from longpole.columns.arrays import expand_ranges, join, pick, rows_up_to
-from longpole.columns.dtypes import Bool
+from longpole.columns.arrays import best_of_each, expand_ranges, join, pick, rows_up_to
+from longpole.columns.dtypes import NEVER, Bool
 from longpole.graph.gaps import gaps_of
 from longpole.graph.polls.nap_loops import NapLoops, looks_of
 from longpole.graph.rules.lifetimes import parent_processes
 from longpole.graph.rules.thread_events import ThreadEvents, hosts_of_tracks
 from longpole.graph.threads.blocks import Scheduling
 from longpole.graph.threads.candidates import Candidates
+from longpole.graph.threads.native import main_threads
+from longpole.graph.threads.stretches import Stretches
 
 
 def causes(
@@ -24,19 +26,24 @@ def causes(
     """The threads that ended the loops if any did, and all that worked for at `least` this share.
 
     A thread that stops in the same gap may also have been told to,
-    by a flag that the sleeper set afterwards. So that counts only if the loop is known to ask.
+    by a flag that the sleeper set afterwards. So that counts only if the loop is known to ask, or is
+    all that is left of a helper's life.
     """
-    at_work = _at_work(threads, loops, least)
+    at_work = _at_work(threads, threads.busy, loops, least)
     own = loops.take(at_work.window)
     stopped = at_work.take(_asks(threads, own) & _has_stopped(threads, own, at_work, least))
     exits = _exits_of_children(threads, sync, loops, least)
-    stopped = stopped.take(~np.isin(stopped.window, exits.window))
-    return Candidates.concat([exits, stopped]), at_work
+    sure = exits
+    for weaker in stopped, _masters(threads, own, at_work):
+        sure = Candidates.concat([sure, weaker.take(~np.isin(weaker.window, sure.window))])
+    # Another thread's sleeps may stand for something that took that long.
+    asleep = _at_work(threads, threads.naps, loops, least)
+    return sure, Candidates.concat([at_work, asleep.take(loops.naps[asleep.window] > 1)])
 
 
-def _at_work(threads: Scheduling, loops: NapLoops, least: float) -> Candidates:
-    """Each is listed with the last moment of the loop at which it was seen at work."""
-    gaps, busy, host = gaps_of(threads.trace), threads.busy, hosts_of_tracks(threads.trace)
+def _at_work(threads: Scheduling, busy: Stretches, loops: NapLoops, least: float) -> Candidates:
+    """Each is listed with the last moment of the loop at which it was seen to be `busy`."""
+    gaps, host = gaps_of(threads.trace), hosts_of_tracks(threads.trace)
     # Few threads work for a share of any loop's length, and only those are paired with the loops.
     length = gaps.stood_for(loops.start, loops.end)
     in_all = np.bincount(busy.track, gaps.stood_for(busy.start, busy.end), len(host))
@@ -65,6 +72,15 @@ def _has_stopped(threads: Scheduling, loops: NapLoops, found: Candidates, least:
     opens, closes = gaps.end[after - 1], np.append(gaps.start, gaps.last)[after]
     worked_on = threads.busy.between(found.track, opens, closes) > least * (closes - opens)
     return np.asarray(~worked_on & (found.time > loops.last_round))
+
+
+def _masters(threads: Scheduling, loops: NapLoops, found: Candidates) -> Candidates:
+    """For a side thread that ends with its loop: who in its process worked until then, at best the main."""
+    process, is_main = threads.trace.track_process, main_threads(threads.trace)
+    fits = ~is_main[loops.track] & (threads.last[loops.track] <= loops.end + loops.longest_look)
+    fits &= (process[found.track] == process[loops.track]) & (found.time > loops.last_round)
+    found = found.take(fits)
+    return found.take(best_of_each(found.window, np.where(is_main[found.track], NEVER, found.time)))
 
 
 def _exits_of_children(

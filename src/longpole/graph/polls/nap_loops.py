@@ -35,7 +35,10 @@ _LONG_AGO = -NEVER
 
 @dataclass(frozen=True, eq=False)
 class NapLoops(Stretches):
-    """Only a traced sleep, or one that ends in a gap, makes a loop by itself."""
+    """Only a traced sleep, or one that ends in a gap, makes a loop by itself.
+
+    A loop that may have gone on unseen in a gap has the latest end that is possible.
+    """
 
     naps: I64
     last_nap: I64
@@ -48,8 +51,6 @@ class NapLoops(Stretches):
     """The last nap, if that is a traced call, or -1."""
     is_by_children: Bool
     """Each nap is a wait for a process that only sleeps, as a shell's `sleep` does."""
-    is_lost: Bool
-    """It may have gone on in a gap. Its end is then the latest that is possible."""
 
     @property
     def longest_look(self) -> I64:
@@ -129,7 +130,7 @@ def _own_loops(threads: Scheduling, naps: Blocks, done: _Moments) -> NapLoops:
     # With no room for another nap, the last one was seen.
     is_lost = (may_go_on & (2 * (latest - naps.end) > naps.length))[is_last]
     end = np.where(is_lost, latest[is_last], loops.end)
-    return replace(loops, end=end, last_look=end, is_lost=is_lost).take((loops.naps > 1) | is_lost)
+    return replace(loops, end=end, last_look=end).take((loops.naps > 1) | is_lost)
 
 
 def _loops_of_children(threads: Scheduling, naps: Stretches, done: _Moments) -> NapLoops:
@@ -269,7 +270,6 @@ def _joined(naps: Stretches, goes_on: Bool, since: I64, span: I64, by_children: 
         last_look=naps.end[last],
         span=span[last],
         is_by_children=by_children,
-        is_lost=False,
     )
 
 

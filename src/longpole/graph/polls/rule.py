@@ -44,11 +44,12 @@ _LEAST_WORK = 0.25
 def add(graph: GraphBuilder, threads: Scheduling, sync: ThreadEvents) -> Doubts:
     loops = nap_loops(threads, sync)
     loops = loops.take(loops.is_by_children | ~graph.is_waiting(loops.track, loops.last_nap + 1))
-    seen, lost = loops.take(~loops.is_lost), loops.take(loops.is_lost)
+    is_hidden = gaps_of(graph.trace).time_in(loops.last_nap, loops.end) > 0
+    seen, hidden = loops.take(~is_hidden), loops.take(is_hidden)
     found = Doubts.concat(
         [
             _add_loops(graph, threads, sync, seen) if len(seen) else Doubts.concat([]),
-            _add_lost(graph, threads, sync, lost) if len(lost) else Doubts.concat([]),
+            _add_hidden(graph, threads, sync, hidden) if len(hidden) else Doubts.concat([]),
             _doubt_requests(graph, threads, loops),
         ]
     )
@@ -71,7 +72,7 @@ def _add_loops(
     return doubts.note(graph, Waiting.POLLING, loops, suspects.take(~is_settled))
 
 
-def _add_lost(
+def _add_hidden(
     graph: GraphBuilder, threads: Scheduling, sync: ThreadEvents, loops: NapLoops
 ) -> Doubts:
     """Of these, only so many naps were seen as there are windows, and so any may be a long loop."""

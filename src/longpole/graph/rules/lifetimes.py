@@ -12,6 +12,7 @@ from longpole.graph import ties
 from longpole.graph.builder import GraphBuilder
 from longpole.graph.delays import Delay
 from longpole.graph.edges import EdgeKind
+from longpole.graph.gaps import gaps_of
 from longpole.graph.gpu.runtime import Runtime
 from longpole.graph.rules import open_ends
 from longpole.graph.threads.native import library_threads, main_threads
@@ -172,7 +173,9 @@ def _is_left_at_exit(trace: Trace, last_state: I64) -> Bool:
     ending = signals.event[np.isin(signals.space, (Space.THREAD_END, Space.PROCESS_END))]
     has_ended = np.isin(np.arange(len(process)), trace.instants.track[ending])
     of_process = max_by(process, last_state, len(trace.processes))[process]
-    return np.asarray(~has_ended & (last_state != NULL) & (last_state >= of_process - _DYING_NS))
+    # In a gap, the states of a thread that the exit kills stop with the last one that was kept.
+    is_with_process = gaps_of(trace).time_outside(last_state, of_process) <= _DYING_NS
+    return np.asarray(~has_ended & (last_state != NULL) & is_with_process)
 
 
 def _is_in_background(runtime: Runtime, lives: _Lives, main: I64) -> Bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from longpole.columns import loops
 from longpole.columns.arrays import group_rows, last_before, pick, run_starts, sum_within
-from longpole.columns.dtypes import I64, NULL, Bool
+from longpole.columns.dtypes import I64, NEVER, NULL, Bool
 from longpole.graph import ties
 from longpole.graph.builder import GraphBuilder
 from longpole.graph.edges import EdgeKind
@@ -107,8 +107,15 @@ def _wakers(trace: Trace, waits: WaitSpans, signals: SignalIndex) -> tuple[I64, 
     if len(gaps := gaps_of(trace)):
         signal = np.where(_may_have_lost_waker(gaps, waits, signals, latest), -1, signal)
         is_seen = ~gaps.hold(waits.end) | (pick(signals.time, exit) > waits.end - _PROMPT_EXIT_NS)
-        exit = np.where(is_seen, exit, -1)
+        exit = np.where(is_seen & ~_stays_open(waits, signals), exit, -1)
     return np.where(exit >= 0, exit, signal), exit >= 0
+
+
+def _stays_open(waits: WaitSpans, signals: SignalIndex) -> Bool:
+    """Whether each wait is on a pipe or a connection that was written to later, so no exit closed it."""
+    writes = signals.take(signals.size > 0)
+    last = writes.latest(waits.key, np.full(len(waits), NEVER))
+    return np.asarray(pick(writes.time, last, NULL) > waits.end)
 
 
 def _may_have_lost_waker(

@@ -10,6 +10,7 @@ import numpy as np
 from longpole.answers.chosen import Chosen
 from longpole.answers.path.pole import Pole
 from longpole.columns.arrays import sum_by
+from longpole.graph import cut_waits
 from longpole.graph.delays import NO_WORK, Delay, path_labels
 from longpole.graph.dependencies import dependencies
 from longpole.graph.route import Route
@@ -99,6 +100,8 @@ class Gain:
 
 def _largest_work(trace: Trace, route: Route) -> Label | None:
     labels = path_labels(trace)
+    if cut_waits.lead(trace, route):
+        return labels[Delay.WAIT.index(trace)]
     time = sum_by(route.label, route.duration, len(labels))
     largest = (labels[index] for index in np.argsort(-time, kind="stable") if time[index])
     return next((label for label in largest if label.name not in NO_WORK), None)

@@ -6,9 +6,8 @@ import numpy as np
 
 from longpole.answers.health.coarse import REMEDY
 from longpole.answers.path.functions import sampling_variance
-from longpole.columns.arrays import sum_by
-from longpole.graph import estimated
-from longpole.graph.delays import Delay, first_function, path_labels
+from longpole.graph import cut_waits, estimated
+from longpole.graph.delays import Delay, first_function
 from longpole.graph.gaps import gaps_of
 from longpole.graph.route import Route
 from longpole.model.trace import Trace
@@ -22,7 +21,7 @@ def few_windows(trace: Trace, route: Route) -> list[Notice]:
     """A warning for an estimated path that rests on too little."""
     if not estimated.unseen_share(trace, route):
         return []
-    if _spread(trace, route) <= _WIDEST_SPREAD and not _is_led_by_cut_waits(trace, route):
+    if _spread(trace, route) <= _WIDEST_SPREAD and not cut_waits.lead(trace, route):
         return []
     whole_ms = max(1, (int(gaps_of(trace).start[0]) - trace.start_ns) // 10**6)
     message = (
@@ -31,17 +30,6 @@ def few_windows(trace: Trace, route: Route) -> list[Notice]:
         f"For the part before the first gap, give `longpole path` only --end {whole_ms}ms."
     )
     return [Notice("few_windows", message)]
-
-
-def _is_led_by_cut_waits(trace: Trace, route: Route) -> bool:
-    """A window that is shorter than a wait lacks its cause, and would fill a gap with that lack."""
-    wait, time = (
-        Delay.WAIT.index(trace),
-        sum_by(route.label, route.duration, len(path_labels(trace))),
-    )
-    time[[delay.index(trace) for delay in (Delay.CORE, Delay.OUTSIDE)]] = 0
-    seen = ((route.end - route.start) * route.copies)[(route.label == wait) & (route.duration > 0)]
-    return bool(time[wait] == time.max() > 2 * seen.sum())
 
 
 def _spread(trace: Trace, route: Route) -> float:
