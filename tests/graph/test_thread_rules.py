@@ -9,7 +9,8 @@ import pytest
 
 import longpole
 from longpole.model.synchronisation import Space
-from support.recordings import Made
+from longpole.model.system import Coverage
+from support.recordings import WATCHED, Made
 from support.traces import US, in_us, on_path, tiled_path
 
 FLAG, LOCK, PIPE = (Space.ADDRESS, 8), (Space.ADDRESS, 16), (Space.PIPE, 7)
@@ -256,3 +257,26 @@ def test_a_launcher_only_waits_for_its_ranks(made):
     trace = made.build()
     assert in_us(on_path(tiled_path(trace))) == {"compute": 990, "relay": 20}
     assert predicted_us(trace, compute=2) == 515
+
+
+@pytest.mark.parametrize("stated", [(), (0,), (0, 1)], ids=["probes", "both", "kernel"])
+def test_a_thread_with_the_id_of_an_earlier_one_follows_from_its_creator(stated):
+    """`stated` are the threads that have states."""
+    made = Made()
+    main = made.process(1, coverage=WATCHED if stated else Coverage.THREAD_WAITS)
+    handler = made.thread(main, 2)
+    for number, start in enumerate((0, 110)):
+        made.work(main, "accept", start, start + 100)
+        made.signal(main, (Space.THREAD_START, number), start + 100)
+        made.receive(handler, (Space.THREAD_START, number), start + 101, back=1)
+        made.work(handler, "handle", start + 101, start + 110)
+        made.signal(handler, (Space.THREAD_END, 7), start + 110)
+        made.wait(main, (Space.THREAD_END, 7), start + 100, start + 110, "thread join")
+        if number in stated:
+            made.runs(main, start, start + 100)
+            made.queues(handler, start + 100, start + 101, waker=main)
+            made.runs(handler, start + 101, start + 110)
+    trace = made.build()
+    times = on_path(tiled_path(trace))
+    assert (times["accept"], times["handle"]) == (200 * US, 18 * US)
+    assert longpole.whatif(trace, {"accept": 10}).predicted_ns == pytest.approx(40 * US, abs=3 * US)

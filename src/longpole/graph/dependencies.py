@@ -30,6 +30,7 @@ from longpole.graph.rules import (
     lifetimes,
     native_pools,
     ranks,
+    reused_ids,
     spinning,
     wake_ups,
 )
@@ -96,6 +97,7 @@ def derive(
     runtime = Runtime(trace)
     device, warnings = _add_devices(graph, Streams(runtime))
     threads, sync = Scheduling(trace), thread_events(trace, launchers.add(graph))
+    reused_ids.add(graph, threads, sync)
     served, sync = native_pools.settle(activity, threads, sync)
     usual_wake_up, explained = wake_ups.add(graph, sync, threads)
     hand_offs.add(graph, activity, sync, threads, usual_wake_up)

@@ -71,7 +71,7 @@ class _ByLabel(NamedTuple):
 
 
 def is_sleep(label: Label) -> bool:
-    return label.name == "time.sleep" and label.category == events.PYTHON_C
+    return label.name == "time.sleep" and label.category in (events.PYTHON_C, events.SAMPLED)
 
 
 def sleeps(trace: Trace) -> Bool:
