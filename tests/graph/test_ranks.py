@@ -154,6 +154,24 @@ def test_gloo_s_threads_join_the_path(tmp_path):
     assert longpole.breakdown(trace).straggler.doing == "load1"
 
 
+def test_a_straggler_is_weighed_against_the_profiled_steps_of_a_long_run(tmp_path):
+    """It is 50 ms late in all, in a run of 100 s."""
+    for rank, length in enumerate((5000, 15_000)):
+        run = Kineto()
+        run.marker("torch.profiler", 0, 85_000, tid=99)
+        for now in range(0, 85_000, 17_000):
+            run.op(f"load{rank}", now, now + length)
+            run.marker("gloo:all_reduce", now + length + 100, now + 16_900)
+        run.op("rest", 85_000, 100_000_000)
+        facts = {
+            "distributedInfo": {"rank": rank},
+            "baseTimeNanoseconds": WALL,
+            "host_name": "node",
+        }
+        run.write(tmp_path, f"{rank}.json", **facts)
+    assert longpole.breakdown(longpole.load(tmp_path)).straggler.rank == 1
+
+
 def test_real_ranks_whose_kernels_were_thinned_out_are_paired_where_they_end_together(traces):
     """Each file keeps ten all-to-alls. Five end within 0.4 ms of one in the other, the rest 11 ms off."""
     result = longpole.breakdown(longpole.load(traces / "kineto/two_ranks"))

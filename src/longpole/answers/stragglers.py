@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from longpole.answers.health.windows import in_scope, window_marker
 from longpole.columns import loops
 from longpole.columns.arrays import (
     best_of_each,
@@ -155,6 +156,9 @@ def rank_times(
     delays = np.bincount(np.unique(blame.other, return_inverse=True)[1], cost).astype(float)
     worst = max(rows, key=lambda owner: rows[owner].caused_wait_ns, default=-1)
     straggler = None
+    profiled, window = in_scope(trace, calls)
+    if window_marker(trace) and 2 * len(profiled) > len(calls):  # The rest of the run is not known.
+        length = window
     if len(rows) > 1 and _stands_out(trace, length, rows[worst], len(rows), delays):
         row, did = (
             rows[worst],
