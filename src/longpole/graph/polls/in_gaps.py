@@ -8,8 +8,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from longpole.columns.arrays import best_of_each, expand_ranges, join, pick, rows_up_to
-from longpole.columns.dtypes import NEVER, Bool
+from longpole.columns.arrays import (
+    best_of_each,
+    expand_ranges,
+    group_rows,
+    join,
+    pick,
+    rows_up_to,
+    sum_by,
+    sum_within,
+)
+from longpole.columns.dtypes import I64, NEVER, Bool
 from longpole.graph.gaps import gaps_of
 from longpole.graph.polls.nap_loops import NapLoops, looks_of
 from longpole.graph.rules.lifetimes import parent_processes
@@ -19,21 +28,22 @@ from longpole.graph.threads.candidates import Candidates
 from longpole.graph.threads.native import main_threads
 from longpole.graph.threads.stretches import Stretches
 
+_MOST_SUSPECTS = 8
+"""To pair each loop with every thread would take too much memory where thousands nap."""
+
 
 def causes(
     threads: Scheduling, sync: ThreadEvents, loops: NapLoops, least: float
 ) -> tuple[Candidates, Candidates]:
     """The threads that ended the loops if any did, and all that worked for at `least` this share.
 
-    A thread that stops in the same gap may also have been told to,
-    by a flag that the sleeper set afterwards. So that counts only if the loop is known to ask, or is
-    all that is left of a helper's life.
+    A thread that stops in the same gap may also have been told to, by a flag that the sleeper set
+    afterwards. So that counts only if the loop is known to ask, or is the last that a helper does.
     """
     at_work = _at_work(threads, threads.busy, loops, least)
     own = loops.take(at_work.window)
     stopped = at_work.take(_asks(threads, own) & _has_stopped(threads, own, at_work, least))
-    exits = _exits_of_children(threads, sync, loops, least)
-    sure = exits
+    sure = _exits_of_children(threads, sync, loops, least)
     for weaker in stopped, _masters(threads, own, at_work):
         sure = Candidates.concat([sure, weaker.take(~np.isin(weaker.window, sure.window))])
     # Another thread's sleeps may stand for something that took that long.
@@ -43,17 +53,29 @@ def causes(
 
 def _at_work(threads: Scheduling, busy: Stretches, loops: NapLoops, least: float) -> Candidates:
     """Each is listed with the last moment of the loop at which it was seen to be `busy`."""
-    gaps, host = gaps_of(threads.trace), hosts_of_tracks(threads.trace)
-    # Few threads work for a share of any loop's length, and only those are paired with the loops.
-    length = gaps.stood_for(loops.start, loops.end)
-    in_all = np.bincount(busy.track, gaps.stood_for(busy.start, busy.end), len(host))
-    workers = np.flatnonzero(in_all >= least * length.min())
-    loop, worker = join(host[loops.track], host[workers])
-    own, track = loops.take(loop), workers[worker]
+    gaps, (loop, track) = gaps_of(threads.trace), _busiest(threads, busy, loops)
+    own = loops.take(loop)
     worked = gaps.estimate(busy, track, own.start, own.end)
     time = np.minimum(pick(busy.end, busy.last_by(track, own.end)), own.end)
-    is_at_work = (track != own.track) & (worked > 0) & (worked >= least * length[loop])
+    is_at_work = (
+        (track != own.track) & (worked > 0) & (worked >= least * gaps.stood_for(own.start, own.end))
+    )
     return Candidates.of(window=loop, track=track, time=time).take(is_at_work)
+
+
+def _busiest(threads: Scheduling, busy: Stretches, loops: NapLoops) -> tuple[I64, I64]:
+    """Pairs of a loop and a thread of its host: the busiest of the run, and of its last window."""
+    gaps, host = gaps_of(threads.trace), hosts_of_tracks(threads.trace).astype(np.int64)
+    time, pairs = gaps.stood_for(busy.start, busy.end), []
+    by_window = gaps.era(busy.end) // 2, np.searchsorted(gaps.start, loops.end) - 1
+    for window, wanted in (0, 0), by_window:
+        place = host[busy.track] << 32 | window
+        firsts, group = group_rows(place, busy.track)
+        order = firsts[np.lexsort((-sum_by(group, time, len(firsts)), place[firsts]))]
+        order = order[sum_within(place[order], np.ones(len(order), np.int64)) <= _MOST_SUSPECTS]
+        loop, row = join(host[loops.track] << 32 | wanted, place[order])
+        pairs.append(loop << 32 | busy.track[order[row]])
+    return np.divmod(np.union1d(*pairs), 2**32)
 
 
 def _asks(threads: Scheduling, loops: NapLoops) -> Bool:

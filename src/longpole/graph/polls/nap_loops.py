@@ -30,6 +30,7 @@ _STARTING_NS = 5_000_000
 _FAR_LONGER, _SHORTEST_PAUSE_NS = 10, 50_000_000
 """No back-off grows by this factor at once, and a late timer seldom adds so much time."""
 _OFTEN = 1 / 3
+"""Even in loops of two, half of the naps are followed by another."""
 _LONG_AGO = -NEVER
 
 
