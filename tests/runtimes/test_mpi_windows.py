@@ -48,7 +48,8 @@ EVERY_KIND = f"""
 
 def with_pauses(body):
     """Gaps grow with the time since the launch. So do these pauses, or a stall would leave few windows."""
-    return f"\n#define PAUSE usleep((now_us() - {time.monotonic_ns() // 1000}) / 600)\n{body}"
+    pause = f"(now_us() - {time.monotonic_ns() // 1000}) / 600"
+    return f"\n#define PAUSE usleep({pause} < 10000 ? {pause} : 10000)\n{body}"
 
 
 def size_of(folder):

@@ -73,9 +73,15 @@ static void tell_of_unseen_receives(void)
     known.unseen_receives = 0;
 }
 
+/* Whether the call ended within its gap. That is asked only once, or a call could be logged without
+ * the operations that were left out a moment before. */
+static LP_THREAD_LOCAL bool has_ended_in_gap;
+
 static bool may_leave_out(struct mpi_call call)
 {
-    return call.gap && lp_is_last_entry(call.id) && call.gap == lp_present_gap();
+    if (!call.gap || !lp_is_last_entry(call.id))
+        return false;
+    return has_ended_in_gap = has_ended_in_gap || call.gap == lp_present_gap();
 }
 
 /* Returns whether the caller is to log it. */
@@ -138,6 +144,7 @@ void mpi_end_call(struct mpi_call call)
         lp_cursor.charged_ns += LEFT_OUT_CALL_NS;
     else
         lp_end_call(call.id);
+    has_ended_in_gap = false;
 }
 
 void mpi_note_post(struct mpi_call call, struct mpi_operation operation, word request)
