@@ -16,7 +16,7 @@ _LAUNCHED = [
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 ]
 _LAUNCHER = re.compile(
-    r"(\S*python\S* (-[WX] \S+ |-\S+ )*)?(\S*/)?"
+    r"(\S*python\S* (-[WX] [^-\s]\S* |-\S+ )*)?(\S*/)?"
     r"(mpiexec|mpirun|[op]rte(run|d)|hydra_pmi_proxy|torchrun|torch\.distributed\.(run|launch))\b"
 )
 

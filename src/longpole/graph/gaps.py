@@ -55,6 +55,7 @@ class WindowGaps:
         return whole.between(np.zeros(len(start), np.int32), start, end)
 
     def time_outside(self, start: I64, end: I64) -> I64:
+        """How much of each stretch is in windows."""
         return end - start - self.time_in(start, end)
 
     def weight(self, start: I64, end: I64) -> F64:

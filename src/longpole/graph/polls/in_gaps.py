@@ -44,7 +44,7 @@ def causes(
     own = loops.take(at_work.window)
     stopped = at_work.take(_asks(threads, own) & _has_stopped(threads, own, at_work, least))
     sure = _exits_of_children(threads, sync, loops, least)
-    for weaker in stopped, _masters(threads, own, at_work):
+    for weaker in stopped, _stoppers_of_helpers(threads, own, at_work):
         sure = Candidates.concat([sure, weaker.take(~np.isin(weaker.window, sure.window))])
     # Another thread's sleeps may stand for something that took that long.
     asleep = _at_work(threads, threads.naps, loops, least)
@@ -67,8 +67,10 @@ def _busiest(threads: Scheduling, busy: Stretches, loops: NapLoops) -> tuple[I64
     """Pairs of a loop and a thread of its host: the busiest of the run, and of its last window."""
     gaps, host = gaps_of(threads.trace), hosts_of_tracks(threads.trace).astype(np.int64)
     time, pairs = gaps.stood_for(busy.start, busy.end), []
+    # Each pair has the window of each stretch and of each loop. A gap counts with the one before it.
+    whole_run = 0, 0
     by_window = gaps.era(busy.end) // 2, np.searchsorted(gaps.start, loops.end) - 1
-    for window, wanted in (0, 0), by_window:
+    for window, wanted in whole_run, by_window:
         place = host[busy.track] << 32 | window
         firsts, group = group_rows(place, busy.track)
         order = firsts[np.lexsort((-sum_by(group, time, len(firsts)), place[firsts]))]
@@ -96,7 +98,7 @@ def _has_stopped(threads: Scheduling, loops: NapLoops, found: Candidates, least:
     return np.asarray(~worked_on & (found.time > loops.last_round))
 
 
-def _masters(threads: Scheduling, loops: NapLoops, found: Candidates) -> Candidates:
+def _stoppers_of_helpers(threads: Scheduling, loops: NapLoops, found: Candidates) -> Candidates:
     """For a side thread that ends with its loop: who in its process worked until then, at best the main."""
     process, is_main = threads.trace.track_process, main_threads(threads.trace)
     fits = ~is_main[loops.track] & (threads.last[loops.track] <= loops.end + loops.longest_look)

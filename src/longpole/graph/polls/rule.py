@@ -75,7 +75,7 @@ def _add_loops(
 def _add_hidden(
     graph: GraphBuilder, threads: Scheduling, sync: ThreadEvents, loops: NapLoops
 ) -> Doubts:
-    """Of these, only so many naps were seen as there are windows, and so any may be a long loop."""
+    """For loops whose last nap is in a gap. Most of their naps are unseen, so even one is suspect."""
     sure, suspects = in_gaps.causes(threads, sync, loops, _LEAST_WORK)
     sure = sure.take(loops.naps[sure.window] >= _FEWEST_NAPS)
     _link(graph, loops, sure, Evidence.INFERRED)
